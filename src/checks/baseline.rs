@@ -55,9 +55,9 @@ impl Baselines {
 
     /// Removes the worktrees. This is for a caller that does not remove all the worktrees of the run anyway.
     pub async fn close(&self) -> Result<()> {
-        let workplaces =
+        let workspaces =
             [self.worktree.lock().await.take(), self.learner.lock().await.workspace.take()];
-        for mut workspace in workplaces.into_iter().flatten() {
+        for mut workspace in workspaces.into_iter().flatten() {
             workspace.remove().await?;
         }
         Ok(())

@@ -98,7 +98,7 @@ impl Lease {
     pub async fn run(
         &self,
         assignment: &mut Assignment,
-        terms: &LeaseSettings,
+        lease_settings: &LeaseSettings,
         repo: &Repo,
         context: &AttemptContext,
         run_op: RemoteOpRunner,
@@ -106,7 +106,7 @@ impl Lease {
         let link = self.cluster.node.link(&self.id, &self.node);
         let is_review = assignment.duty == SeatPurpose::Review;
         link.send(ToWorker::Offer {
-            terms: terms.clone(),
+            lease_settings: lease_settings.clone(),
             agent: self.offered.clone(),
             assignment: Box::new(assignment.clone()),
         });

@@ -112,7 +112,8 @@ pub struct RemoteOpError(pub i64, pub String);
 pub enum ToWorker {
     /// Opens a lease.
     Offer {
-        terms: LeaseSettings,
+        #[serde(rename = "terms")]
+        lease_settings: LeaseSettings,
         agent: AgentName,
         assignment: Box<Assignment>,
     },

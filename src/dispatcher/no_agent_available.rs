@@ -30,7 +30,7 @@ impl Dispatcher<'_> {
             schedule.waiting_for_seat().flat_map(|entry| schedule.agents_for(entry)).collect();
         let (mut limits, mut logins) = (Vec::new(), Vec::new());
         for agent in wanted {
-            match self.outlook(agent) {
+            match self.unavailability(agent) {
                 Some(Unavailability::Restarting) => {
                     self.no_agent_since = None;
                     return Ok(false);
@@ -99,7 +99,7 @@ impl Dispatcher<'_> {
     }
 
     /// The best state that an agent is in, on this machine or on any worker.
-    fn outlook(&self, agent: &AgentName) -> Option<Unavailability> {
+    fn unavailability(&self, agent: &AgentName) -> Option<Unavailability> {
         let on_workers = self
             .settings
             .workers
@@ -113,7 +113,7 @@ impl Dispatcher<'_> {
     }
 
     fn tasks_with_only_broken_agents(&self) -> Vec<Event> {
-        let failure_if_broken = |agent: &AgentName| match self.outlook(agent)? {
+        let failure_if_broken = |agent: &AgentName| match self.unavailability(agent)? {
             Unavailability::Broken(failure) => {
                 let message = format!("agent `{agent}` cannot work: {}", failure.message);
                 Some(Failure { message: self.settings.secrets.redact(&message).into(), ..failure })

@@ -32,7 +32,7 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct RunWorkers {
     pub cluster: Rc<Cluster>,
     repo: Repo,
-    terms: LeaseSettings,
+    lease_settings: LeaseSettings,
     operator_for: Box<dyn Fn(TaskIdentity) -> RemoteOpRunner>,
     /// Limits how many of the workers' results are checked on this machine at once.
     check_permits: Semaphore,
@@ -59,7 +59,7 @@ impl RunWorkers {
     pub fn new(
         cluster: Rc<Cluster>,
         repo: Repo,
-        terms: LeaseSettings,
+        lease_settings: LeaseSettings,
         jobs: usize,
         operator_for: Box<dyn Fn(TaskIdentity) -> RemoteOpRunner>,
     ) -> Rc<Self> {
@@ -67,7 +67,7 @@ impl RunWorkers {
         Rc::new(Self {
             cluster,
             repo,
-            terms,
+            lease_settings,
             operator_for,
             check_permits: Semaphore::new(jobs),
             check_seats,
@@ -199,7 +199,7 @@ impl RunWorkers {
         )
         .await;
         let ending = lease
-            .run(&mut assignment, &self.terms, &self.repo, context, (self.operator_for)(identity))
+            .run(&mut assignment, &self.lease_settings, &self.repo, context, (self.operator_for)(identity))
             .await;
         drop(lease);
 

@@ -87,7 +87,7 @@ pub async fn join_workers(
     let permissions = config.agents.permissions.clone().with_plan_rules(&config.plan);
     let [deny, ask] = [permissions.deny, permissions.ask]
         .map(|rules| rules.iter().map(ToString::to_string).collect());
-    let terms = LeaseSettings {
+    let lease_settings = LeaseSettings {
         project: format!("{} {}", host_name(), repo.common_dir().display()),
         shallow_ends: repo.shallow_boundary(),
         deny,
@@ -104,7 +104,7 @@ pub async fn join_workers(
     Ok(Some(RunWorkers::new(
         cluster,
         repo,
-        terms,
+        lease_settings,
         jobs,
         Box::new(move |task_identity| operation_handler(project.clone(), task_identity)),
     )))

@@ -38,9 +38,9 @@ pub fn at_start(
         }
         events.push(Event::note(note));
 
-        let confiner = sandbox.confinement_in(root);
+        let confinement = sandbox.confinement_in(root);
         let settings =
-            agent_pool.agent.preset.project_settings_dir.filter(|_| confiner.uses_agent_sandbox());
+            agent_pool.agent.preset.project_settings_dir.filter(|_| confinement.uses_agent_sandbox());
         if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
             events.push(Event::warning(format!(
                 "agent {name} obeys the project's {folder}, \
@@ -48,7 +48,7 @@ pub fn at_start(
             )));
         }
         if let Some(rules) = allow_rules(&agent_pool.agent)
-            .filter(|_| confiner == AgentConfinement::AgentSandboxOnly)
+            .filter(|_| confinement == AgentConfinement::AgentSandboxOnly)
         {
             events.push(Event::warning(format!(
                 "commands that {} allows skip us and the sandbox of agent {name}",

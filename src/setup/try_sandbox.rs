@@ -56,9 +56,9 @@ pub async fn describe_sandbox(project: &Project, options: &SandboxOptions) -> Re
     let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
     let heading =
         format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
-    let (needs, confiner) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
-    let mut policy = agent_policy(agent, &needs, confiner, project, settings);
-    if confiner == AgentConfinement::AgentSandboxWithPolicy {
+    let (needs, confinement) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
+    let mut policy = agent_policy(agent, &needs, confinement, project, settings);
+    if confinement == AgentConfinement::AgentSandboxWithPolicy {
         // The agent's own sandbox enforces the policy.
         policy.enforcement = Enforcement::Full;
     }
@@ -170,9 +170,9 @@ async fn prepare(
     if let Some(agent) = options.agent()? {
         // An agent's own sandbox would not apply to this command, so ours stands in for it.
         let is_confined = AgentSandbox::of(agent).commands.confines();
-        let confiner =
+        let confinement =
             if is_confined { AgentConfinement::OurSandbox } else { AgentConfinement::Unconfined };
-        return workspace.launch_agent(agent, confiner, &settings.access);
+        return workspace.launch_agent(agent, confinement, &settings.access);
     }
     let mut launch = checker.launch(workspace, None, Role::Command, Some(&profile))?;
     workspace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;

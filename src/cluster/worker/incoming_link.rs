@@ -23,7 +23,7 @@ pub async fn handle_link(worker: &Worker, link: RunLink) {
         timeout(OUTAGE_TIMEOUT, link.receive()).await.unwrap_or_else(|late| Err(late.into()));
     let mut lease_id = link.id.clone();
     match first_message {
-        Ok((ToWorker::Offer { terms, agent, assignment }, _)) => {
+        Ok((ToWorker::Offer { lease_settings, agent, assignment }, _)) => {
             let (is_lost, lost) = watch::channel(false);
             let active = ActiveLease {
                 run: link.peer.clone(),
@@ -35,7 +35,7 @@ pub async fn handle_link(worker: &Worker, link: RunLink) {
             worker.leases.borrow_mut().insert(link.id.clone(), active);
             worker.changed.send_replace(());
             let mut attempt = LeasedAttempt::new(worker, &link, &assignment, lost);
-            let last = attempt.run(&terms, &agent, *assignment).await;
+            let last = attempt.run(&lease_settings, &agent, *assignment).await;
             link.send(final_message(last));
             if let Some(active) = worker.leases.borrow_mut().get_mut(&link.id) {
                 active.is_over = true;

@@ -84,18 +84,18 @@ impl<'a> LeasedAttempt<'a> {
     /// Runs the attempt and returns its outcome. An error means that the worker cannot use what it was sent.
     pub async fn run(
         &mut self,
-        terms: &LeaseSettings,
+        lease_settings: &LeaseSettings,
         agent: &AgentName,
         mut assignment: Assignment,
     ) -> Result<TaskEvent> {
         let interrupted = |failure| Ok(TaskEvent::TaskInterrupted { failure });
-        let resources = match self.open_resources(terms, &assignment).await {
+        let resources = match self.open_resources(lease_settings, &assignment).await {
             Ok(resources) => resources,
             Err(error) => {
                 return interrupted(Some(Failure { kind: FailureKind::System, ..error.into() }));
             }
         };
-        if !self.fetch(&resources, terms).await? {
+        if !self.fetch(&resources, lease_settings).await? {
             return interrupted(None);
         }
         let Some(mut seat) = self.wait_for_seat(&resources, agent).await? else {
@@ -115,7 +115,7 @@ impl<'a> LeasedAttempt<'a> {
         let print_status = &self.worker.settings.print_status;
         let name = text::one_line(&format!("{}/{}", assignment.run, assignment.task.id), 200);
         print_status(&format!("Started {name} on {agent}."));
-        let outcome = self.run_in_seat(&resources, terms, &assignment, &mut seat).await;
+        let outcome = self.run_in_seat(&resources, lease_settings, &assignment, &mut seat).await;
         print_status(&match *self.lost.borrow() {
             true => format!(
                 "Stopped {name}. Its run can fetch the work for as long as this worker runs."
@@ -140,12 +140,12 @@ impl<'a> LeasedAttempt<'a> {
 
     async fn open_resources(
         &self,
-        terms: &LeaseSettings,
+        lease_settings: &LeaseSettings,
         assignment: &Assignment,
     ) -> Result<Rc<RunResources>> {
         let worker = self.worker;
         let base = assignment.base.as_ref().context("the assignment has no base")?;
-        let project = short_hash(format!("{} {}", terms.project, base.as_str().len()).as_bytes());
+        let project = short_hash(format!("{} {}", lease_settings.project, base.as_str().len()).as_bytes());
         let folder = worker.settings.home.join(&project);
         let mut caches = worker.caches.lock().await;
         if !caches.contains_key(&project) || !folder.exists() {
@@ -170,7 +170,7 @@ impl<'a> LeasedAttempt<'a> {
     }
 
     /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
-    async fn fetch(&mut self, resources: &RunResources, terms: &LeaseSettings) -> Result<bool> {
+    async fn fetch(&mut self, resources: &RunResources, lease_settings: &LeaseSettings) -> Result<bool> {
         let RunResources { cache, has_refs_and_ignores, .. } = resources;
         let is_ready = |wanted: &[Oid]| has_refs_and_ignores.get() && cache.has_all(wanted);
         if is_ready(&self.known) {
@@ -182,7 +182,7 @@ impl<'a> LeasedAttempt<'a> {
         if is_ready(&self.known) {
             return Ok(true);
         }
-        cache.reset_if_shallow_ends_differ(&terms.shallow_ends).await?;
+        cache.reset_if_shallow_ends_differ(&lease_settings.shallow_ends).await?;
         self.link.send(ToRun::WantCommits {
             known: cache.known(),
             needs_refs_and_ignores: !has_refs_and_ignores.get(),
@@ -202,7 +202,7 @@ impl<'a> LeasedAttempt<'a> {
         };
         let bundle = bundle.context("no bundle came")?;
         cache.repo.read_bundle(&bundle, false).await.context("the bundle is corrupt")?;
-        cache.repo.set_shallow_boundary(&terms.shallow_ends).await?;
+        cache.repo.set_shallow_boundary(&lease_settings.shallow_ends).await?;
         if cache.repo.existing_commits(&self.known).await?.len() < self.known.len() {
             bail!("the bundle lacks a commit");
         }
@@ -269,7 +269,7 @@ impl<'a> LeasedAttempt<'a> {
     async fn run_in_seat(
         &mut self,
         resources: &RunResources,
-        terms: &LeaseSettings,
+        lease_settings: &LeaseSettings,
         assignment: &Assignment,
         seat: &mut Seat,
     ) -> Result<TaskEvent> {
@@ -279,7 +279,7 @@ impl<'a> LeasedAttempt<'a> {
         let log = || Log::in_memory(agents.secrets(), written.clone());
         let context = AttemptContext {
             agents: agents.clone(),
-            permissions: Arc::new(agents.permissions.clone().with_rules(&terms.deny, &terms.ask)),
+            permissions: Arc::new(agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask)),
             profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.commands.clone()),
             baselines: Baselines::new(seat.workspace.factory()),
             reporter,

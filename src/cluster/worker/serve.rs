@@ -185,7 +185,7 @@ impl Worker {
             seats: agent.seats,
             trouble: self
                 .unavailability_of(&agent.name)
-                .map(|outlook| outlook.redacted(&agents.secrets())),
+                .map(|unavailability| unavailability.redacted(&agents.secrets())),
         };
         let held = |(lease, active): (&String, &ActiveLease)| HeldLease {
             lease: lease.clone(),

@@ -102,9 +102,9 @@ impl Worker {
 
     pub(super) fn unavailability_of(&self, agent: &AgentName) -> Option<Unavailability> {
         let now = self.shared_pool.borrow().occupancy(agent);
-        now.unavailability.filter(|outlook| {
+        now.unavailability.filter(|unavailability| {
             now.rests_until.is_some()
-                || matches!(outlook, Unavailability::LoggedOut(_) | Unavailability::Broken(_))
+                || matches!(unavailability, Unavailability::LoggedOut(_) | Unavailability::Broken(_))
         })
     }
 
