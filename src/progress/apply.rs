@@ -76,8 +76,8 @@ impl ProgressState {
                 self.turn.reply.clear();
                 self.turn.is_finished = false;
                 self.stage = AttemptStage::Turn;
-                // An approval is for the work as it was.
-                self.checks.acceptance = self.checks.acceptance.min(Acceptance::Checked);
+                // Checks and approvals are for the work as it was.
+                self.checks.acceptance = Acceptance::Unchecked;
                 self.unsaved_worktree =
                     base.clone().map(|base| UnsavedWorktree { path: worktree.clone(), base });
                 if self.restorable_session() != session.as_deref() {
@@ -245,5 +245,24 @@ impl ProgressState {
         self.checks.acceptance = Acceptance::Unchecked;
         self.checks.needs_new_base = false;
         self.finding = Some(Finding::Rejected(failure.clone()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_turn_voids_the_checks_and_the_approval_of_earlier_work() {
+        for acceptance in [Acceptance::Checked, Acceptance::Approved] {
+            let mut state = ProgressState::default();
+            state.checks.acceptance = acceptance;
+            state.apply(&TaskEvent::TurnStarted {
+                session: None,
+                worktree: "seat".into(),
+                base: None,
+            });
+            assert!(!state.is_checked());
+        }
     }
 }
