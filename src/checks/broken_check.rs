@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use super::command_analysis::{CallKind, CommandAnalysis, ProgramCall};
 use super::execute::Execution;
-use super::{CheckOutcome, CheckVerdict, Checker, ProjectFiles};
+use super::verdict::{CheckOutcome, CheckVerdict, with_cause};
+use super::{Checker, ProjectFiles};
 use crate::event::{Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::{Check, KnownFailures, WriteScope};
@@ -92,12 +93,6 @@ impl Checker<'_> {
             _ => None,
         })
     }
-}
-
-/// Returns `failure` with `cause` added to its message.
-pub fn with_cause(failure: &Failure, cause: &str) -> Failure {
-    // The struct is built directly, so that the cause is not cut off when the message is long.
-    Failure { message: format!("{}; {cause}", failure.message), ..failure.clone() }
 }
 
 fn missing_program(

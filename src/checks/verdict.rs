@@ -8,7 +8,7 @@ use super::command_analysis::CommandAnalysis;
 use super::command_analysis::known_tools::TestRunner;
 use super::execute::Execution;
 use super::test_names::TestStatus;
-use super::{Checker, broken_check, project_files};
+use super::{Checker, project_files};
 use crate::event::{CheckResult, Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::{Check, KnownFailures};
@@ -147,7 +147,7 @@ impl Checker<'_> {
             cause => cause,
         };
         if let Some(cause) = cause {
-            return Ok(CheckOutcome::CannotRun(broken_check::with_cause(failure, &cause)));
+            return Ok(CheckOutcome::CannotRun(with_cause(failure, &cause)));
         }
         if check.tests.known_failures == KnownFailures::Deny
             || execution.tests.failed().next().is_none()
@@ -177,6 +177,12 @@ impl Checker<'_> {
         } else {
             return Ok(CheckOutcome::Passed);
         };
-        Ok(CheckOutcome::Failed(broken_check::with_cause(failure, &cause)))
+        Ok(CheckOutcome::Failed(with_cause(failure, &cause)))
     }
+}
+
+/// Returns `failure` with `cause` added to its message.
+pub(super) fn with_cause(failure: &Failure, cause: &str) -> Failure {
+    // The struct is built directly, so that the cause is not cut off when the message is long.
+    Failure { message: format!("{}; {cause}", failure.message), ..failure.clone() }
 }

@@ -199,7 +199,13 @@ impl RunWorkers {
         )
         .await;
         let ending = lease
-            .run(&mut assignment, &self.lease_settings, &self.repo, context, (self.operator_for)(identity))
+            .run(
+                &mut assignment,
+                &self.lease_settings,
+                &self.repo,
+                context,
+                (self.operator_for)(identity),
+            )
             .await;
         drop(lease);
 

@@ -39,8 +39,11 @@ pub fn at_start(
         events.push(Event::note(note));
 
         let confinement = sandbox.confinement_in(root);
-        let settings =
-            agent_pool.agent.preset.project_settings_dir.filter(|_| confinement.uses_agent_sandbox());
+        let settings = agent_pool
+            .agent
+            .preset
+            .project_settings_dir
+            .filter(|_| confinement.uses_agent_sandbox());
         if let Some(folder) = settings.filter(|_| sandbox.has_project_settings(root)) {
             events.push(Event::warning(format!(
                 "agent {name} obeys the project's {folder}, \

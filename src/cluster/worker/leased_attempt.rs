@@ -145,7 +145,8 @@ impl<'a> LeasedAttempt<'a> {
     ) -> Result<Rc<RunResources>> {
         let worker = self.worker;
         let base = assignment.base.as_ref().context("the assignment has no base")?;
-        let project = short_hash(format!("{} {}", lease_settings.project, base.as_str().len()).as_bytes());
+        let project =
+            short_hash(format!("{} {}", lease_settings.project, base.as_str().len()).as_bytes());
         let folder = worker.settings.home.join(&project);
         let mut caches = worker.caches.lock().await;
         if !caches.contains_key(&project) || !folder.exists() {
@@ -170,7 +171,11 @@ impl<'a> LeasedAttempt<'a> {
     }
 
     /// Gets the assignment's commits into the cache. Returns false if the attempt was stopped first.
-    async fn fetch(&mut self, resources: &RunResources, lease_settings: &LeaseSettings) -> Result<bool> {
+    async fn fetch(
+        &mut self,
+        resources: &RunResources,
+        lease_settings: &LeaseSettings,
+    ) -> Result<bool> {
         let RunResources { cache, has_refs_and_ignores, .. } = resources;
         let is_ready = |wanted: &[Oid]| has_refs_and_ignores.get() && cache.has_all(wanted);
         if is_ready(&self.known) {
@@ -279,7 +284,9 @@ impl<'a> LeasedAttempt<'a> {
         let log = || Log::in_memory(agents.secrets(), written.clone());
         let context = AttemptContext {
             agents: agents.clone(),
-            permissions: Arc::new(agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask)),
+            permissions: Arc::new(
+                agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask),
+            ),
             profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.commands.clone()),
             baselines: Baselines::new(seat.workspace.factory()),
             reporter,

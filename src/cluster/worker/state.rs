@@ -104,7 +104,10 @@ impl Worker {
         let now = self.shared_pool.borrow().occupancy(agent);
         now.unavailability.filter(|unavailability| {
             now.rests_until.is_some()
-                || matches!(unavailability, Unavailability::LoggedOut(_) | Unavailability::Broken(_))
+                || matches!(
+                    unavailability,
+                    Unavailability::LoggedOut(_) | Unavailability::Broken(_)
+                )
         })
     }
 

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{HostCommand, PoolStatus};
+use crate::ids::AgentName;
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
@@ -37,14 +38,7 @@ impl Operation for DrainAgent {
     type Output = PoolStatus;
 
     async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {
-        Ok(context
-            .require_daemon()?
-            .call(|reply| HostCommand::ChangeAgent {
-                name: self.name,
-                change: SharedPool::drain,
-                reply,
-            })
-            .await?)
+        change_agent(context, self.name, SharedPool::drain).await
     }
 }
 
@@ -60,13 +54,15 @@ impl Operation for RestartAgent {
     type Output = PoolStatus;
 
     async fn perform(self, context: &OpContext) -> OpResult<PoolStatus> {
-        Ok(context
-            .require_daemon()?
-            .call(|reply| HostCommand::ChangeAgent {
-                name: self.name,
-                change: SharedPool::restart,
-                reply,
-            })
-            .await?)
+        change_agent(context, self.name, SharedPool::restart).await
     }
+}
+
+async fn change_agent(
+    context: &OpContext,
+    name: String,
+    change: fn(&mut SharedPool, &AgentName),
+) -> OpResult<PoolStatus> {
+    let daemon = context.require_daemon()?;
+    Ok(daemon.call(|reply| HostCommand::ChangeAgent { name, change, reply }).await?)
 }
