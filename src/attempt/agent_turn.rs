@@ -15,7 +15,7 @@ use crate::job_channel::StopLevel;
 use crate::plan::WriteScope;
 use crate::process::ProcessSet;
 use crate::progress::MailboxEntry;
-use crate::sandbox::Role;
+use crate::sandbox::ProcessRole;
 use crate::sandbox::agent::is_vendor_variable;
 use crate::workspace::AgentConfinement;
 
@@ -124,7 +124,7 @@ pub async fn run(
     }
     let processes_before = client.process().processes();
     let sandbox = attempt.seat.sandbox.clone();
-    let hosts = sandbox.as_ref().and_then(|sandbox| sandbox.hosts.as_deref());
+    let hosts = sandbox.as_ref().and_then(|sandbox| sandbox.host_filter.as_deref());
     hosts.inspect(|hosts| hosts.log().clear());
     let mut turn = TurnLoop {
         attempt: &mut *attempt,
@@ -219,7 +219,7 @@ pub fn broker_settings(
 ) -> anyhow::Result<TurnEnvironment> {
     let (agent_pool, workspace) = (attempt.agent_pool(), &attempt.seat.workspace);
     Ok(TurnEnvironment {
-        launch: attempt.launch(Role::Agent, Some(&agent_pool.sandbox.terminals))?,
+        launch: attempt.launch(ProcessRole::Agent, Some(&agent_pool.sandbox.terminal_profile))?,
         temp: workspace.temp().into(),
         writable: agent_pool.agent.access.writable.clone(),
         agent_is_confined,

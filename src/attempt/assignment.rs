@@ -15,7 +15,7 @@ use crate::job_channel::{Reporter, StopSignal};
 use crate::plan::{ChangesPolicy, Check, CheckKey, Task, WorkspaceSettings, WriteScope};
 use crate::process::Log;
 use crate::progress::{SharedCheckState, TaskMailbox, TaskProgress};
-use crate::sandbox::Profile;
+use crate::sandbox::SandboxProfile;
 
 /// The input of an attempt. It is serialized when the attempt runs on a worker.
 #[derive(Clone, Serialize, Deserialize)]
@@ -98,7 +98,7 @@ pub struct AttemptContext {
     pub agents: Arc<AgentRegistry>,
     pub permissions: Arc<Permissions>,
     /// The sandbox profile for commands in a seat with no agent. `None` in a plan with no agent.
-    pub profile: Option<Profile>,
+    pub profile: Option<SandboxProfile>,
     pub baselines: Rc<Baselines>,
     pub reporter: Reporter,
     pub stop: StopSignal,

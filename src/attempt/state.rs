@@ -12,7 +12,7 @@ use crate::plan::{Task, WriteScope};
 use crate::pool::{AgentPool, Seat};
 use crate::process::{LaunchSpec, Shell, StepError};
 use crate::progress::{AttemptStage, TaskProgress};
-use crate::sandbox::{Profile, Role};
+use crate::sandbox::{ProcessRole, SandboxProfile};
 
 /// An assignment that is running in a seat.
 pub struct Attempt<'a> {
@@ -132,7 +132,11 @@ impl<'a> Attempt<'a> {
     }
 
     /// Describes how to start a program for this task. With no `profile`, it runs unconfined, as the user.
-    pub fn launch(&self, role: Role, profile: Option<&Profile>) -> anyhow::Result<LaunchSpec> {
+    pub fn launch(
+        &self,
+        role: ProcessRole,
+        profile: Option<&SandboxProfile>,
+    ) -> anyhow::Result<LaunchSpec> {
         self.checker().launch(&self.seat.workspace, Some(self.task.public_id()), role, profile)
     }
 
@@ -142,16 +146,17 @@ impl<'a> Attempt<'a> {
         dir: Option<&str>,
         runs_as_user: bool,
     ) -> Result<Shell<'_>, StepError> {
-        let mut launch = self.launch(Role::Command, self.profile().filter(|_| !runs_as_user))?;
+        let mut launch =
+            self.launch(ProcessRole::Command, self.profile().filter(|_| !runs_as_user))?;
         enter_dir(&mut launch, dir)?;
         Ok(Shell { launch, log: &self.context.log, stop: &self.context.stop })
     }
 
     /// The sandbox profile for the task's `setup`, commands and checks. `None` in a plan with no agent.
-    pub fn profile(&self) -> Option<&Profile> {
+    pub fn profile(&self) -> Option<&SandboxProfile> {
         self.seat
             .agent_pool()
-            .map(|agent_pool| &agent_pool.sandbox.commands)
+            .map(|agent_pool| &agent_pool.sandbox.command_profile)
             .or(self.context.profile.as_ref())
     }
 
@@ -160,7 +165,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Like [`Self::checker`], but the result does not borrow the seat, so the caller can still change the seat.
-    pub fn checker_with<'p>(&self, profile: Option<&'p Profile>) -> Checker<'p>
+    pub fn checker_with<'p>(&self, profile: Option<&'p SandboxProfile>) -> Checker<'p>
     where
         'a: 'p,
     {

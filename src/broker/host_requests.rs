@@ -16,7 +16,8 @@ impl Broker<'_> {
     /// Serves the agent's process, and its terminals, for as long as this is polled.
     pub async fn serve_hosts(&self, process: Option<&HostFilter>) {
         let (sender, mut requests) = mpsc::channel(MAX_OPEN_REQUESTS);
-        let terminals = self.launch.sandbox.as_ref().and_then(|sandbox| sandbox.hosts.as_deref());
+        let terminals =
+            self.launch.sandbox.as_ref().and_then(|sandbox| sandbox.host_filter.as_deref());
         for filter in process.into_iter().chain(terminals) {
             filter.send_requests_to(sender.clone());
         }

@@ -58,7 +58,7 @@ impl Checker<'_> {
         if refused.is_empty() {
             return Ok(false);
         }
-        let hosts = &self.baselines.factory.sandbox.hosts;
+        let hosts = &self.baselines.factory.sandbox.learned_hosts;
         let is_open = || refused.iter().any(|host| hosts.contains(host));
         if !is_open() && self.untouched_base.is_some() {
             self.learn_hosts(check.filter(|check| check.is_from_user)).await?;
@@ -90,7 +90,7 @@ impl Checker<'_> {
         let outcome = self.run_on_untouched_base(workspace, check).await;
         self.baselines.check_being_learned.take();
         match outcome {
-            Ok(()) => factory.sandbox.hosts.save(),
+            Ok(()) => factory.sandbox.learned_hosts.ensure_file_exists(),
             // The log has the cause, and the same `setup` is about to fail for a task.
             Err(StepError::Failed(_)) => learner.setup_has_failed = true,
             Err(StepError::Stopped) => return Err(StepError::Stopped),

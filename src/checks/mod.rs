@@ -37,7 +37,7 @@ use crate::ids::{Oid, RunId, TaskId};
 use crate::job_channel::{StopLevel, StopSignal};
 use crate::plan::{Check, WorkspaceSettings, WriteScope};
 use crate::process::{LaunchSpec, Log, Shell, StepError};
-use crate::sandbox::{Profile, Role};
+use crate::sandbox::{ProcessRole, SandboxProfile};
 use crate::workspace::Workspace;
 
 /// Runs and judges checks. It holds all that a check needs apart from a workspace to run in.
@@ -51,7 +51,7 @@ pub struct Checker<'a> {
     pub untouched_base: Option<&'a Oid>,
     pub workspace_settings: &'a WorkspaceSettings,
     /// The sandbox profile for `setup` and for confined checks. `None` in a plan with no agent.
-    pub profile: Option<&'a Profile>,
+    pub profile: Option<&'a SandboxProfile>,
     /// What the work's author may change, and so which missing scripts it could still write.
     pub scope: WriteScope,
     pub reruns: u32,
@@ -103,12 +103,12 @@ impl Checker<'_> {
     fn setup_shell(&self, workspace: &Workspace, task: Option<&TaskId>) -> Result<Shell<'_>> {
         // With no `setup` there is nothing to confine, so no sandbox home folder needs to be made.
         let profile = self.profile.filter(|_| !self.workspace_settings.setup.is_empty());
-        Ok(self.shell(self.launch(workspace, task, Role::Setup, profile)?))
+        Ok(self.shell(self.launch(workspace, task, ProcessRole::Setup, profile)?))
     }
 
     fn launch_for(&self, workspace: &Workspace, check: &Check) -> Result<LaunchSpec> {
         let profile = self.profile.filter(|_| !check.is_unconfined);
-        self.launch(workspace, check.owner.as_ref(), Role::Command, profile)
+        self.launch(workspace, check.owner.as_ref(), ProcessRole::Command, profile)
     }
 
     /// Describes how to start a command in `workspace`. With no `profile`, it runs unconfined, as the user.
@@ -116,12 +116,12 @@ impl Checker<'_> {
         &self,
         workspace: &Workspace,
         task: Option<&TaskId>,
-        role: Role,
-        profile: Option<&Profile>,
+        role: ProcessRole,
+        profile: Option<&SandboxProfile>,
     ) -> Result<LaunchSpec> {
         let project = &workspace.factory().sandbox;
         let policy = profile.map(|it| project.policy(role, it, &self.workspace_settings.access));
-        let mut launch = workspace.launch(policy)?;
+        let mut launch = workspace.prepare_launch(policy)?;
         launch.env.extend(command_env(self.run, task, &self.branch, self.base.as_ref()));
         Ok(launch)
     }

@@ -10,7 +10,7 @@ use crate::checks::Checker;
 use crate::event::Event;
 use crate::plan::{Check, Reviewer, Task, TaskParent, TaskSpec, WriteScope};
 use crate::process::{Log, StepError};
-use crate::sandbox::Role;
+use crate::sandbox::ProcessRole;
 use crate::schedule::Schedule;
 
 /// How many checks are run early. The hosts of any further check are learned when it is first refused one.
@@ -23,8 +23,15 @@ impl Dispatcher<'_> {
                 "the project's own setup or checks reach {host}, so it is open from now on"
             ))
         };
-        let notes: Vec<_> =
-            self.pool.workspace_factory().sandbox.hosts.take_new().into_iter().map(note).collect();
+        let notes: Vec<_> = self
+            .pool
+            .workspace_factory()
+            .sandbox
+            .learned_hosts
+            .take_new()
+            .into_iter()
+            .map(note)
+            .collect();
         if notes.is_empty() { Ok(()) } else { self.record(notes) }
     }
 
@@ -33,11 +40,11 @@ impl Dispatcher<'_> {
         let (factory, schedule) = (self.pool.workspace_factory(), self.journal.schedule());
         let plan = schedule.plan().clone();
         let Some(profile) = self.profile_for_all() else { return };
-        let policy = factory.sandbox.policy(Role::Command, &profile, &plan.workspace.access);
+        let policy = factory.sandbox.policy(ProcessRole::Command, &profile, &plan.workspace.access);
         // A shared folder is untouched only until its first turn.
         let is_touched =
             plan.workspace.shared && schedule.entries().any(|entry| entry.progress.attempts > 0);
-        if !factory.sandbox.hosts.is_first_run()
+        if !factory.sandbox.learned_hosts.is_first_run()
             || !policy.limits_hosts()
             || is_touched
             || self.settings.is_plan_only
@@ -48,7 +55,7 @@ impl Dispatcher<'_> {
         let origin = self.journal.origin().clone();
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
-        let learning = factory.sandbox.hosts.start_learning();
+        let learning = factory.sandbox.learned_hosts.start_learning();
         self.host_learners.spawn_local(async move {
             let base = origin.git.as_ref().map(|git| &git.base);
             let checker = Checker {

@@ -18,7 +18,7 @@ use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::merge_queue::{MergeQueue, RunBranch};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
-use crate::sandbox::Profile;
+use crate::sandbox::SandboxProfile;
 use crate::schedule::{TaskEntry, TaskPhase};
 
 /// What a background job returns to the event loop.
@@ -128,10 +128,10 @@ impl Dispatcher<'_> {
         // Nothing may run beside a serial run's task, and hosts can be learned in a shared folder only while it is
         // untouched. In both cases, the attempt waits until the hosts are learned.
         let learns_first = self.pool.is_serial() || assignment.workspace.shared;
-        let hosts = self.pool.workspace_factory().sandbox.hosts.clone();
+        let hosts = self.pool.workspace_factory().sandbox.learned_hosts.clone();
         self.jobs.spawn_local(async move {
             if learns_first {
-                context.stop.run_until(StopLevel::Everything, hosts.await_learning(None)).await;
+                context.stop.run_until(StopLevel::Everything, hosts.wait_for_learning(None)).await;
             }
             let outcome = attempt::run_attempt(&assignment, &mut seat, &context).await;
             JobResult::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
@@ -185,7 +185,7 @@ impl Dispatcher<'_> {
     }
 
     /// The sandbox profile for commands that run on the work of all the run's authors.
-    pub(super) fn profile_for_all(&self) -> Option<Profile> {
+    pub(super) fn profile_for_all(&self) -> Option<SandboxProfile> {
         self.pool
             .merged_check_profile(self.journal.schedule().authors().iter(), &self.settings.agents)
     }

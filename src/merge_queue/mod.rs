@@ -24,7 +24,7 @@ use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::plan::{Check, Plan, Task, TaskAction};
 use crate::process::{Log, StepError};
 use crate::progress::TaskProgress;
-use crate::sandbox::Profile;
+use crate::sandbox::SandboxProfile;
 use crate::secrets::Secrets;
 use crate::store::GitRemote;
 use crate::workspace::Workspace;
@@ -47,7 +47,7 @@ pub struct MergeQueue {
     /// `None` in a shared folder.
     pub run_branch: Option<RunBranch>,
     /// The sandbox profile for checks of agents' work. `None` in a plan with no agent.
-    pub profile: Option<Profile>,
+    pub profile: Option<SandboxProfile>,
     /// Where the checks run. Only the check that is running holds the lock.
     pub workspace: Mutex<Workspace>,
     pub baselines: Rc<Baselines>,

@@ -15,7 +15,7 @@ use super::seat::Seat;
 use super::shared_pool::{IdleSeat, PoolMember, SharedPool};
 use crate::agents::{Agent, AgentRegistry};
 use crate::ids::AgentName;
-use crate::sandbox::Profile;
+use crate::sandbox::SandboxProfile;
 use crate::workspace::{AgentSandbox, WorkspaceFactory};
 
 /// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
@@ -122,9 +122,10 @@ impl Pool {
         &self,
         authors: impl Iterator<Item = &'a AgentName>,
         agents: &AgentRegistry,
-    ) -> Option<Profile> {
-        let each = authors
-            .map(|author| self.check_seat_factory(author, agents).0.sandbox.commands.clone());
+    ) -> Option<SandboxProfile> {
+        let each = authors.map(|author| {
+            self.check_seat_factory(author, agents).0.sandbox.command_profile.clone()
+        });
         each.reduce(|all, profile| all.union(&profile))
     }
 

@@ -173,7 +173,7 @@ impl Seat {
     /// Adds to `failure` what the agent's sandbox denied it. `evidence` is what the agent said.
     pub fn explain(&self, failure: Failure, evidence: &str) -> Failure {
         match &self.sandbox {
-            Some(sandbox) => sandbox.explain(failure, evidence),
+            Some(sandbox) => sandbox.explain_failure(failure, evidence),
             None => failure,
         }
     }
@@ -195,7 +195,7 @@ fn agent_launch(
 ) -> Result<LaunchSpec, Failure> {
     let program =
         agent.executable().map_err(|problem| Failure::new(FailureKind::Config, problem))?;
-    let mut launch = workspace.launch_agent(agent, confinement, plan_access)?;
+    let mut launch = workspace.prepare_agent_launch(agent, confinement, plan_access)?;
     launch.argv = [program.into()].into_iter().chain(agent.args.iter().map(Into::into)).collect();
     Ok(launch)
 }

@@ -78,7 +78,8 @@ impl LaunchSpec {
         static NEXT_TREE_ID: AtomicU64 = AtomicU64::new(0);
         let marker = format!("{}.{}.", owner_token(), NEXT_TREE_ID.fetch_add(1, Ordering::Relaxed));
         let confined = self.sandbox.as_ref().filter(|sandbox| sandbox.confines());
-        let gateway = confined.and_then(|it| it.hosts.as_ref()).map(Gateway::start).transpose()?;
+        let gateway =
+            confined.and_then(|it| it.host_filter.as_ref()).map(Gateway::start).transpose()?;
         let confinement = confined.map(|it| Confinement::new(&it.policy, gateway.as_ref()));
         let mut supervisor = unsupervised_command(&own_program()?);
         if self.sandbox.is_some() {

@@ -156,7 +156,7 @@ impl Shell<'_> {
         let message = format!("{} {problem}", self.display_name(command));
         let failure = Failure::new(kind, message).with_detail(output);
         match &self.launch.sandbox {
-            Some(sandbox) => sandbox.explain(failure, &format!("{command}\n{output}")),
+            Some(sandbox) => sandbox.explain_failure(failure, &format!("{command}\n{output}")),
             None => failure,
         }
     }

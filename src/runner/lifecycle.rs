@@ -249,7 +249,7 @@ impl LockedRun<'_> {
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
         let factory = WorkspaceFactory::new(location, self.run_lock.owner.temp.clone())?;
-        factory.sandbox.close_state_of(agents.iter());
+        factory.sandbox.close_agents_state(agents.iter());
         factory.link_program().context("cannot write in the temp folder")?;
         let shared_pool =
             hooks.map_or_else(|| SharedPool::new(self.limits.jobs()), HostHooks::shared_pool);

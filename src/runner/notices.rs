@@ -13,7 +13,7 @@ use crate::git::{CheckoutState, Repo};
 use crate::ids::RunId;
 use crate::plan::LoadedPlan;
 use crate::pool::Pool;
-use crate::sandbox::{Support, agent};
+use crate::sandbox::{KernelSupport, agent};
 use crate::schedule::Schedule;
 use crate::workspace::AgentConfinement;
 use crate::{report, text};
@@ -60,7 +60,7 @@ pub fn at_start(
         }
     }
     if pool.agent_pools().any(|agent_pool| agent_pool.agent.sandbox != SandboxMode::Off) {
-        let gaps = Support::here().gaps().into_iter();
+        let gaps = KernelSupport::detect().unenforced_parts().into_iter();
         events.extend(gaps.map(|gap| Event::warning(format!("this machine cannot confine {gap}"))));
     }
     if plan.workspace.shared && !preflight::agents_used_by(plan).is_empty() {
@@ -77,7 +77,7 @@ pub fn at_start(
 /// The agent's own rules file, if it has one that allows commands without asking us.
 fn allow_rules(agent: &Agent) -> Option<PathBuf> {
     let folder = agent.preset.allow_rules_dir?;
-    let mut files = fs::read_dir(agent::state_of(agent).first()?.join(folder))
+    let mut files = fs::read_dir(agent::users_state_folders(agent).first()?.join(folder))
         .ok()?
         .flatten()
         .map(|entry| entry.path());

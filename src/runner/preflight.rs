@@ -11,7 +11,7 @@ use crate::daemon::StartRun;
 use crate::git::Repo;
 use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::plan::{Plan, Task, TaskParent};
-use crate::sandbox::Support;
+use crate::sandbox::KernelSupport;
 use crate::schedule::Schedule;
 use crate::workspace::WorkspaceFactory;
 use crate::{config, plan, text};
@@ -241,7 +241,7 @@ pub fn agent_problems(plan: &Plan, agents: &AgentRegistry) -> BTreeMap<AgentName
 
 /// The reason why an agent cannot start on this machine, if there is one.
 pub fn agent_problem(agent: &Agent) -> Option<String> {
-    let gaps = Support::here().gaps();
+    let gaps = KernelSupport::detect().unenforced_parts();
     if agent.sandbox == SandboxMode::Required && !gaps.is_empty() {
         return Some(format!(
             "agent `{}` has sandbox = \"required\", and this machine cannot confine {}",

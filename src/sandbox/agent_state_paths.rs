@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Variables;
+use super::EnvVariables;
 use super::symlinks::{linked_files, real_path, with_real_paths};
 use crate::agents::{Agent, PRESETS, StateFolder};
 use crate::config::{Access, home_dir};
@@ -105,7 +105,7 @@ pub fn users_folders(agent: &Agent) -> Vec<UserStateFolder> {
 }
 
 /// The folders of every built-in agent, both at their usual place and where a variable has moved them.
-pub fn built_in_folders(user: &Variables) -> Vec<UserStateFolder> {
+pub fn built_in_folders(user: &EnvVariables) -> Vec<UserStateFolder> {
     let Some(home) = home_dir() else { return Vec::new() };
     let kinds = PRESETS.iter().flat_map(|preset| preset.state);
     let folders = kinds.flat_map(|kind| {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::gateway::GatewayPorts;
-use super::{Gateway, Policy, Support};
+use super::{Gateway, KernelSupport, SandboxPolicy};
 
 /// The paths and the network mode that the supervisor enforces for one program.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum ConnectionMode {
 }
 
 impl Confinement {
-    pub fn new(policy: &Policy, gateway: Option<&Gateway>) -> Self {
+    pub fn new(policy: &SandboxPolicy, gateway: Option<&Gateway>) -> Self {
         // Landlock knows a file by its inode, so it has no rule for one that is missing.
         let existing = |paths: &[PathBuf]| {
             paths.iter().filter(|path| path.symlink_metadata().is_ok()).cloned().collect()
@@ -40,7 +40,7 @@ impl Confinement {
             writable: existing(&policy.access.writable),
             connections: match gateway {
                 Some(gateway) => ConnectionMode::Gateway(gateway.ports().clone()),
-                None if Support::here().connections => ConnectionMode::AnyHost,
+                None if KernelSupport::detect().limits_connections => ConnectionMode::AnyHost,
                 None => ConnectionMode::Unchecked,
             },
         }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Variables;
+use super::EnvVariables;
 
 #[rustfmt::skip]
 const IN_HOME: &[&str] = &[
@@ -53,7 +53,7 @@ const STORE_VARIABLES: &[&str] = &[
 ];
 
 /// The paths of the user's stores, whether they exist or not.
-pub fn stores(user: &Variables) -> Vec<PathBuf> {
+pub fn stores(user: &EnvVariables) -> Vec<PathBuf> {
     let path_from_variable =
         |name: &str| user.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let home = path_from_variable("HOME").or_else(crate::config::home_dir);

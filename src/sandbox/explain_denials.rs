@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::symlinks::real_path;
-use super::{Role, Sandbox, home, user_variables};
+use super::{ProcessRole, Sandbox, home, user_variables};
 use crate::config::{home_dir, with_tilde};
 use crate::event::Failure;
 use crate::text;
@@ -37,7 +37,7 @@ enum SandboxDenial {
 
 impl Sandbox {
     /// Adds the sandbox's denials to `failure`. `evidence` is the command's text and its output.
-    pub fn explain(&self, failure: Failure, evidence: &str) -> Failure {
+    pub fn explain_failure(&self, failure: Failure, evidence: &str) -> Failure {
         let lines = self.denials(evidence);
         let Some(first) = lines.first() else { return failure };
         Failure {
@@ -58,7 +58,7 @@ impl Sandbox {
         if self.home.is_some() {
             denials.extend(evidence.lines().flat_map(|line| self.denied_paths(line)));
         }
-        let withheld = self.policy.withheld().filter(|name| !is_set_anyway(name));
+        let withheld = self.policy.withheld_variables().filter(|name| !is_set_anyway(name));
         let named = withheld.filter(|name| mentions_variable(evidence, name));
         denials.extend(named.map(|name| SandboxDenial::Variable(name.into())));
         denials.iter().take(MAX_DENIALS).map(|denial| denial.describe(self)).collect()
@@ -81,7 +81,8 @@ impl Sandbox {
             } else {
                 let is_program = path.is_file() && line.trim_start().starts_with(word);
                 let is_refused = is_denied && !is_program && !self.policy.can_write(&path);
-                if is_refused && self.policy.role == Role::Setup && holds_credentials(&path) {
+                if is_refused && self.policy.role == ProcessRole::Setup && holds_credentials(&path)
+                {
                     // `writable` would open the credentials to every check and agent.
                     return Some(SandboxDenial::SettingsChange(path));
                 }
@@ -156,7 +157,7 @@ impl SandboxDenial {
     fn describe(&self, sandbox: &Sandbox) -> String {
         let role = sandbox.policy.role;
         let as_in_config = |path: &Path| match path.strip_prefix(&sandbox.root) {
-            Ok(inside) if role != Role::Agent && inside != Path::new("") => {
+            Ok(inside) if role != ProcessRole::Agent && inside != Path::new("") => {
                 inside.display().to_string()
             }
             _ => with_tilde(path),
@@ -177,8 +178,8 @@ impl SandboxDenial {
             }
         };
         let location = match role {
-            Role::Agent => "to the agent in agents.toml",
-            Role::Setup | Role::Command => "under [workspace] in the plan",
+            ProcessRole::Agent => "to the agent in agents.toml",
+            ProcessRole::Setup | ProcessRole::Command => "under [workspace] in the plan",
         };
         let value = text::one_line(&value, 300);
         format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {location}")

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use super::url_credentials::has_token_in_url;
 use super::user_environment::is_vendor_variable;
-use super::{Policy, Role, Variables, is_proxy_variable, user_variables};
+use super::{EnvVariables, ProcessRole, SandboxPolicy, is_proxy_variable, user_variables};
 use crate::secrets::Secrets;
 use crate::text;
 
@@ -55,16 +55,16 @@ const CREDENTIAL_WORDS: [&str; 7] =
 const CREDENTIAL_OPTIONS: [&str; 7] =
     ["password=", "passwd=", "token=", "tokens=", "tokens =", "secret=", "key="];
 
-impl Policy {
+impl SandboxPolicy {
     /// The user's variables that a process under this policy gets, with the values that it gets.
-    pub fn inherited(&self) -> impl Iterator<Item = (String, OsString)> {
+    pub fn inherited_variables(&self) -> impl Iterator<Item = (String, OsString)> {
         user_variables().iter().filter_map(|(name, value)| {
             Some((name.clone(), self.inherited_value(name, value)?.clone()))
         })
     }
 
     /// The names of the user's variables that a process under this policy does not get.
-    pub fn withheld(&self) -> impl Iterator<Item = &'static str> {
+    pub fn withheld_variables(&self) -> impl Iterator<Item = &'static str> {
         let variables = user_variables().iter();
         let withheld =
             variables.filter(|(name, value)| self.inherited_value(name, value).is_none());
@@ -76,7 +76,7 @@ impl Policy {
             return Some(value);
         }
         let without_login = default_variables().get(name)?;
-        if self.role == Role::Setup && !is_proxy_variable(name) {
+        if self.role == ProcessRole::Setup && !is_proxy_variable(name) {
             return Some(value);
         }
         (!has_token_in_url(&value.to_string_lossy())).then_some(without_login)
@@ -88,8 +88,8 @@ impl Policy {
 }
 
 /// The user's variables that pass without `pass_env`, with the logins removed from their URLs.
-fn default_variables() -> &'static Variables {
-    static PASSED: LazyLock<Variables> = LazyLock::new(|| {
+fn default_variables() -> &'static EnvVariables {
+    static PASSED: LazyLock<EnvVariables> = LazyLock::new(|| {
         let is_folder = |value: &OsString| {
             let path = Path::new(value);
             path.is_absolute() && path.is_dir()

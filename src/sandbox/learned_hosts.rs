@@ -88,7 +88,7 @@ impl LearnedHosts {
     }
 
     /// Creates the file even if no host was reached, so that the next run does not count as a first run.
-    pub fn save(&self) {
+    pub fn ensure_file_exists(&self) {
         self.append("");
     }
 
@@ -98,7 +98,7 @@ impl LearnedHosts {
     }
 
     /// Returns when `host` is known, or nothing is being learned any more.
-    pub async fn await_learning(&self, host: Option<&str>) {
+    pub async fn wait_for_learning(&self, host: Option<&str>) {
         let is_decided = |state: &LearnedHostsState| {
             state.active_learners == 0 || host.is_some_and(|host| state.hosts.contains(host))
         };

@@ -38,23 +38,23 @@ use std::sync::Arc;
 pub use confinement::Confinement;
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use host_answers::HostAnswers;
-pub use kernel_support::Support;
+pub use kernel_support::KernelSupport;
 pub use learned_hosts::LearnedHosts;
 pub use os_dispatch::can_make_namespaces;
-pub use policy::{Enforcement, Policy, Profile, Role};
+pub use policy::{Enforcement, ProcessRole, SandboxPolicy, SandboxProfile};
 pub use project_sandbox::ProjectSandbox;
-pub use user_environment::{Variables, is_proxy_variable, user_variables};
+pub use user_environment::{EnvVariables, is_proxy_variable, user_variables};
 
 /// A policy with the private home and the host filter that were prepared for it in one workspace.
 #[derive(Clone, Debug)]
 pub struct Sandbox {
-    pub policy: Policy,
+    pub policy: SandboxPolicy,
     /// The project's root, at which a plan's relative paths start.
     pub root: PathBuf,
     /// The private home folder, if there is one.
     pub home: Option<PathBuf>,
     /// Decides which hosts can be reached. It is `None` if every host is open.
-    pub hosts: Option<Arc<HostFilter>>,
+    pub host_filter: Option<Arc<HostFilter>>,
     /// The folders and login of an agent's own process. Other processes have none.
     pub resources: Option<Arc<agent::AgentResources>>,
 }
@@ -66,6 +66,6 @@ impl Sandbox {
     }
 
     pub fn refused_hosts(&self) -> Vec<String> {
-        self.hosts.iter().flat_map(|hosts| hosts.log().refused()).collect()
+        self.host_filter.iter().flat_map(|hosts| hosts.log().refused()).collect()
     }
 }

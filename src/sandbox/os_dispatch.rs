@@ -5,15 +5,15 @@ use std::io;
 use std::process::{Child, Command};
 use std::sync::LazyLock;
 
-use super::{Confinement, Support};
+use super::{Confinement, KernelSupport};
 
-impl Support {
+impl KernelSupport {
     /// What this machine can enforce. It is probed once.
-    pub fn here() -> Self {
+    pub fn detect() -> Self {
         #[cfg(target_os = "linux")]
-        static HERE: LazyLock<Support> = LazyLock::new(super::linux::probe);
+        static HERE: LazyLock<KernelSupport> = LazyLock::new(super::linux::probe);
         #[cfg(not(target_os = "linux"))]
-        static HERE: LazyLock<Support> = LazyLock::new(Support::default);
+        static HERE: LazyLock<KernelSupport> = LazyLock::new(KernelSupport::default);
         *HERE
     }
 }

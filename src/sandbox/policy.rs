@@ -4,15 +4,15 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::Support;
+use super::KernelSupport;
 use super::symlinks::real_path;
 use crate::config::Access;
 use crate::ids::short_hash;
 use crate::text;
 
 #[derive(Clone, Debug)]
-pub struct Policy {
-    pub role: Role,
+pub struct SandboxPolicy {
+    pub role: ProcessRole,
     pub enforcement: Enforcement,
     /// Its paths are absolute, and hold no symbolic link.
     pub access: Access,
@@ -22,7 +22,7 @@ pub struct Policy {
 
 /// The kind of process that a policy is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum ProcessRole {
     /// An agent's process, or a terminal that we run for it.
     Agent,
     /// The plan's `setup`, which alone gets the credentials of package managers.
@@ -42,15 +42,15 @@ pub enum Enforcement {
 
 /// The part of a policy that comes from an agent's settings.
 #[derive(Clone, Debug, Default)]
-pub struct Profile {
+pub struct SandboxProfile {
     pub enforcement: Enforcement,
     pub access: Access,
 }
 
-impl Profile {
+impl SandboxProfile {
     /// Whether the kernel enforces the policy of a process with this profile.
     pub fn confines(&self) -> bool {
-        self.enforcement == Enforcement::Full && Support::here().files
+        self.enforcement == Enforcement::Full && KernelSupport::detect().limits_files
     }
 
     /// Allows what either allows, and closes what either closes.
@@ -63,10 +63,10 @@ impl Profile {
     }
 }
 
-impl Policy {
+impl SandboxPolicy {
     /// `closed` holds the paths that are unreadable by default. One that `access` names as open stays open.
     pub fn new(
-        role: Role,
+        role: ProcessRole,
         enforcement: Enforcement,
         mut access: Access,
         closed: &[PathBuf],
@@ -113,7 +113,9 @@ impl Policy {
 
     pub fn limits_hosts(&self) -> bool {
         let opens_all = self.access.hosts.iter().any(|pattern| pattern == "*");
-        self.enforcement == Enforcement::Full && Support::here().connections && !opens_all
+        self.enforcement == Enforcement::Full
+            && KernelSupport::detect().limits_connections
+            && !opens_all
     }
 
     pub fn opens_host(&self, host: &str) -> bool {
@@ -123,9 +125,9 @@ impl Policy {
     /// Identifies the policy. Receipts store the hash, so it depends on no name in the code and on no list's order.
     pub fn hash(&self) -> String {
         let role = match self.role {
-            Role::Agent => "agent",
-            Role::Setup => "setup",
-            Role::Command => "command",
+            ProcessRole::Agent => "agent",
+            ProcessRole::Setup => "setup",
+            ProcessRole::Command => "command",
         };
         let enforcement = match self.enforcement {
             Enforcement::Full => "full",
@@ -177,7 +179,7 @@ mod tests {
             ..Access::default()
         };
         let closed = paths(&["/home/.ssh", "/home/.aws", "/state"]);
-        let policy = Policy::new(Role::Command, Enforcement::Full, access, &closed);
+        let policy = SandboxPolicy::new(ProcessRole::Command, Enforcement::Full, access, &closed);
         for (path, expected) in [
             ("/usr/bin/sh", true),
             ("/home/.ssh/id", false),
@@ -197,7 +199,7 @@ mod tests {
     fn a_host_pattern_matches_the_whole_name() {
         let hosts = ["*.example.com", "example.org"].map(String::from).into();
         let access = Access { hosts, ..Access::default() };
-        let policy = Policy::new(Role::Command, Enforcement::Full, access, &[]);
+        let policy = SandboxPolicy::new(ProcessRole::Command, Enforcement::Full, access, &[]);
         for (host, expected) in [
             ("a.b.example.com", true),
             ("example.org", true),
@@ -216,7 +218,8 @@ mod tests {
             hosts: vec!["h".into()],
             ..Access::default()
         };
-        let mut policy = Policy::new(Role::Setup, Enforcement::Full, access, &paths(&["/c"]));
+        let mut policy =
+            SandboxPolicy::new(ProcessRole::Setup, Enforcement::Full, access, &paths(&["/c"]));
         policy.close_backups(paths(&["/c.1"]));
         assert!(!policy.can_read(Path::new("/c.1")));
         let hashed_form =

@@ -13,7 +13,10 @@ use super::state_folder::{
     DAEMONS_FOLDER, LOGINS_FOLDER, PROJECT_LINK, create_link, projects_folder, state_folder,
 };
 use super::symlinks::{linked_files, real_path, with_real_paths};
-use super::{Enforcement, LearnedHosts, Policy, Profile, Role, credentials, home, user_variables};
+use super::{
+    Enforcement, LearnedHosts, ProcessRole, SandboxPolicy, SandboxProfile, credentials, home,
+    user_variables,
+};
 use crate::agents::Agent;
 use crate::config::{Access, expand_home};
 use crate::ids::{AgentName, short_hash};
@@ -43,7 +46,7 @@ pub struct ProjectSandbox {
     package_manager_settings: Vec<PathBuf>,
     /// The checkout's files that hold secrets, once git has listed them.
     pub private_files: OnceLock<Vec<PathBuf>>,
-    pub hosts: Arc<LearnedHosts>,
+    pub learned_hosts: Arc<LearnedHosts>,
 }
 
 impl ProjectSandbox {
@@ -77,7 +80,7 @@ impl ProjectSandbox {
             .chain([state]);
         Ok(Self {
             root: root.into(),
-            hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
+            learned_hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
             folder,
             worker_repository,
             is_shared,
@@ -91,7 +94,7 @@ impl ProjectSandbox {
 
     /// Closes the login and state of each of `agents` to all other processes, wherever its `env` has
     /// moved them. Call it before the first policy, with the agents that take no part too.
-    pub fn close_state_of<'a>(&self, agents: impl IntoIterator<Item = &'a Arc<Agent>>) {
+    pub fn close_agents_state<'a>(&self, agents: impl IntoIterator<Item = &'a Arc<Agent>>) {
         let folders = agents.into_iter().flat_map(|agent| agent_state_paths::users_folders(agent));
         let mut files = AgentStatePaths::of(folders);
         files.paths.retain(|path| !self.built_in_agents.paths.contains(path));
@@ -120,21 +123,26 @@ impl ProjectSandbox {
         create_link(folder, &state_folder()?.join(DAEMONS_FOLDER).join(name))
     }
 
-    pub fn caches(&self) -> PathBuf {
+    pub fn caches_folder(&self) -> PathBuf {
         self.folder.join("caches")
     }
 
     /// The folder for the copies of logins, which the agents of all projects share.
-    pub fn logins(&self) -> PathBuf {
+    pub fn logins_folder(&self) -> PathBuf {
         self.folder.ancestors().nth(2).unwrap_or(&self.folder).join(LOGINS_FOLDER)
     }
 
-    pub fn state_of(&self, agent: &AgentName) -> PathBuf {
+    pub fn agent_state_folder(&self, agent: &AgentName) -> PathBuf {
         self.folder.join("agents").join(short_hash(agent.as_str().as_bytes()))
     }
 
     /// Builds the policy for a process in `role`. `plan_access` holds the keys of the plan's `[workspace]`.
-    pub fn policy(&self, role: Role, profile: &Profile, plan_access: &Access) -> Policy {
+    pub fn policy(
+        &self,
+        role: ProcessRole,
+        profile: &SandboxProfile,
+        plan_access: &Access,
+    ) -> SandboxPolicy {
         let mut access = profile.access.clone();
         access.extend(plan_access);
         let absolute = |path: PathBuf| self.root.join(expand_home(&path.to_string_lossy()));
@@ -147,12 +155,13 @@ impl ProjectSandbox {
         let can_close = |path: &&PathBuf| !(self.is_shared && path.starts_with(&self.root));
         closed.extend(agents().flat_map(|it| &it.paths).filter(can_close).cloned());
         closed.extend(self.private_files.get().into_iter().flatten().cloned());
-        closed
-            .extend(self.package_manager_settings.iter().filter(|_| role != Role::Setup).cloned());
+        closed.extend(
+            self.package_manager_settings.iter().filter(|_| role != ProcessRole::Setup).cloned(),
+        );
         access.writable.extend(WRITABLE_DEVICES.map(|device| Path::new("/dev").join(device)));
         let enforcement =
             if profile.confines() { Enforcement::Full } else { Enforcement::VariablesOnly };
-        let mut policy = Policy::new(role, enforcement, access, &closed);
+        let mut policy = SandboxPolicy::new(role, enforcement, access, &closed);
         let backups = agent_state_paths::find_backups(agents());
         policy.close_backups(backups.iter().filter(can_close).cloned().collect());
         policy

@@ -8,11 +8,11 @@ use std::sync::LazyLock;
 use crate::agents::{ModelService, PRESETS, ServiceSelector};
 use crate::text;
 
-pub type Variables = BTreeMap<String, OsString>;
+pub type EnvVariables = BTreeMap<String, OsString>;
 
 /// The environment that we were started with. A name that is not text is never passed on.
-pub fn user_variables() -> &'static Variables {
-    static VARIABLES: LazyLock<Variables> = LazyLock::new(|| {
+pub fn user_variables() -> &'static EnvVariables {
+    static VARIABLES: LazyLock<EnvVariables> = LazyLock::new(|| {
         let variables = std::env::vars_os();
         variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
     });

@@ -16,7 +16,7 @@ use crate::git::{self, Repo};
 use crate::project::{Project, remove_abandoned_caches, toml_string};
 use crate::report::{NullView, StatusReport, TaskState};
 use crate::runner::{self, Invocation, preflight};
-use crate::sandbox::Support;
+use crate::sandbox::KernelSupport;
 
 /// The result of one of `doctor`'s checks.
 pub struct DoctorResult {
@@ -61,7 +61,7 @@ pub async fn doctor(
     let version = git::version(&project.root).await;
     let has_git = version.is_ok();
     report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
-    match &Support::here().gaps()[..] {
+    match &KernelSupport::detect().unenforced_parts()[..] {
         [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
         gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
     }

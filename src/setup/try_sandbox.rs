@@ -19,8 +19,8 @@ use crate::pool::Pool;
 use crate::process::{LaunchSpec, Log, OutputTail, StepError};
 use crate::project::{Project, WorktreeCleaner};
 use crate::runner::preflight;
-use crate::sandbox::agent::Needs;
-use crate::sandbox::{Enforcement, Profile, Role};
+use crate::sandbox::agent::AgentRequirements;
+use crate::sandbox::{Enforcement, ProcessRole, SandboxProfile};
 use crate::store::short_temp_dir;
 use crate::workspace::{
     AgentConfinement, AgentSandbox, Workspace, WorkspaceFactory, WorkspaceLocation, agent_policy,
@@ -48,15 +48,16 @@ pub async fn describe_sandbox(project: &Project, options: &SandboxOptions) -> Re
     factory.find_private_files().await?;
     let (project, settings) = (&factory.sandbox, &options.plan.workspace.access);
     let Some(agent) = options.agent()? else {
-        let policy = project.policy(Role::Command, &options.profile(&factory), settings);
+        let policy = project.policy(ProcessRole::Command, &options.profile(&factory), settings);
         let heading = format!("Checks and `run` tasks: policy {}", policy.hash());
         return Ok(report::describe_policy(&heading, &policy, project));
     };
     let sandbox = AgentSandbox::of(agent);
-    let hash = project.policy(Role::Agent, &sandbox.terminals, settings).hash();
+    let hash = project.policy(ProcessRole::Agent, &sandbox.terminal_profile, settings).hash();
     let heading =
         format!("Agent {}: policy {hash}; {}", agent.name, sandbox.describe(&project.root));
-    let (needs, confinement) = (Needs::of(agent, &[]), sandbox.confinement_in(&project.root));
+    let (needs, confinement) =
+        (AgentRequirements::of(agent, &[]), sandbox.confinement_in(&project.root));
     let mut policy = agent_policy(agent, &needs, confinement, project, settings);
     if confinement == AgentConfinement::AgentSandboxWithPolicy {
         // The agent's own sandbox enforces the policy.
@@ -107,7 +108,7 @@ fn trial_factory(
         None => WorkspaceLocation::SharedFolder(project.root.clone()),
     };
     let factory = WorkspaceFactory::new(location, temp)?;
-    factory.sandbox.close_state_of(options.agents.iter());
+    factory.sandbox.close_agents_state(options.agents.iter());
     Ok(factory)
 }
 
@@ -125,7 +126,7 @@ impl SandboxOptions {
             .with_context(|| format!("there is no agent `{name}`\nhint: try {}", known()))
     }
 
-    fn profile(&self, factory: &WorkspaceFactory) -> Profile {
+    fn profile(&self, factory: &WorkspaceFactory) -> SandboxProfile {
         let pool = Pool::new(factory.clone(), std::iter::empty(), 1);
         let authors = preflight::agents_used_by(&self.plan).into_iter();
         pool.merged_check_profile(authors, &self.agents).unwrap_or_default()
@@ -169,12 +170,12 @@ async fn prepare(
     }
     if let Some(agent) = options.agent()? {
         // An agent's own sandbox would not apply to this command, so ours stands in for it.
-        let is_confined = AgentSandbox::of(agent).commands.confines();
+        let is_confined = AgentSandbox::of(agent).command_profile.confines();
         let confinement =
             if is_confined { AgentConfinement::OurSandbox } else { AgentConfinement::Unconfined };
-        return workspace.launch_agent(agent, confinement, &settings.access);
+        return workspace.prepare_agent_launch(agent, confinement, &settings.access);
     }
-    let mut launch = checker.launch(workspace, None, Role::Command, Some(&profile))?;
+    let mut launch = checker.launch(workspace, None, ProcessRole::Command, Some(&profile))?;
     workspace.isolate_if_tests(&mut launch, &command.join(" ".as_ref()).to_string_lossy()).await?;
     Ok(launch)
 }

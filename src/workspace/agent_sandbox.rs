@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use crate::agents::{Agent, Preset, SandboxMode};
 use crate::config::Access;
-use crate::sandbox::{Enforcement, Profile, Support, agent, can_make_namespaces};
+use crate::sandbox::{Enforcement, KernelSupport, SandboxProfile, agent, can_make_namespaces};
 
 #[derive(Clone, Debug)]
 pub struct AgentSandbox {
     /// The profile for the `setup` and checks of its tasks. They do not get the agent's variables, reads and hosts.
-    pub commands: Profile,
+    pub command_profile: SandboxProfile,
     /// The profile for the commands that it runs through ACP.
-    pub terminals: Profile,
+    pub terminal_profile: SandboxProfile,
     /// What confines the agent in a folder that has no project settings for it, such as `.codex`.
     pub default_confinement: AgentConfinement,
     preset: &'static Preset,
@@ -41,26 +41,31 @@ impl AgentSandbox {
         // Its `env` can move its login to a folder that is not closed already.
         let moves = |variable: &str| agent.env.iter().any(|(name, _)| name == variable);
         if agent.preset.state.iter().any(|folder| moves(folder.variable) || moves("HOME")) {
-            access.unreadable.extend(agent::state_of(agent));
+            access.unreadable.extend(agent::users_state_folders(agent));
         }
         let Access { unreadable, writable, .. } = access.clone();
         let for_commands = Access { unreadable, writable, ..Access::default() };
-        let commands = Profile { enforcement, access: for_commands };
+        let commands = SandboxProfile { enforcement, access: for_commands };
         let default_confinement = match agent.has_own_sandbox() {
             true if agent.sandbox == SandboxMode::Off => AgentConfinement::AgentSandboxOnly,
             true if can_make_namespaces() => AgentConfinement::AgentSandboxWithPolicy,
             _ if commands.confines() => AgentConfinement::OurSandbox,
             _ => AgentConfinement::Unconfined,
         };
-        let terminals = Profile { enforcement, access };
-        Self { commands, terminals, default_confinement, preset: agent.preset }
+        let terminals = SandboxProfile { enforcement, access };
+        Self {
+            command_profile: commands,
+            terminal_profile: terminals,
+            default_confinement,
+            preset: agent.preset,
+        }
     }
 
     /// What confines the agent in `folder`. An agent runs what the project's settings name outside its own sandbox, and
     /// a check can write those settings. So where there are any, our sandbox confines the agent.
     pub fn confinement_in(&self, folder: &Path) -> AgentConfinement {
         let can_replace = self.default_confinement == AgentConfinement::AgentSandboxWithPolicy
-            && self.commands.confines();
+            && self.command_profile.confines();
         match can_replace && self.has_project_settings(folder) {
             true => AgentConfinement::OurSandbox,
             false => self.default_confinement,
@@ -81,11 +86,11 @@ impl AgentSandbox {
     /// What confines the agent in `folder`, in a few words.
     pub fn describe(&self, folder: &Path) -> &'static str {
         match self.confinement_in(folder) {
-            AgentConfinement::OurSandbox if Support::here().connections => {
+            AgentConfinement::OurSandbox if KernelSupport::detect().limits_connections => {
                 "reads, writes and hosts are confined"
             }
             AgentConfinement::OurSandbox => "reads and writes are confined",
-            AgentConfinement::AgentSandboxWithPolicy if self.commands.confines() => {
+            AgentConfinement::AgentSandboxWithPolicy if self.command_profile.confines() => {
                 "confined by its own sandbox, and its checks by ours"
             }
             AgentConfinement::AgentSandboxWithPolicy | AgentConfinement::AgentSandboxOnly => {

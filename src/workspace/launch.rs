@@ -10,19 +10,19 @@ use super::factory::SOCKET_VARIABLE;
 use super::{Workspace, WorkspaceContents};
 use crate::process::{LaunchSpec, ProcessOrigin, is_never_inherited};
 use crate::sandbox::{
-    Enforcement, Gateway, HostFilter, Policy, Role, Sandbox, UnknownHosts, home, is_proxy_variable,
-    user_variables,
+    Enforcement, Gateway, HostFilter, ProcessRole, Sandbox, SandboxPolicy, UnknownHosts, home,
+    is_proxy_variable, user_variables,
 };
 
 impl Workspace {
     /// Describes how to start a program in the worktree under `policy`. With no policy, it runs as the user.
-    pub fn launch(&self, policy: Option<Policy>) -> Result<LaunchSpec> {
-        self.launch_with(policy, &[])
+    pub fn prepare_launch(&self, policy: Option<SandboxPolicy>) -> Result<LaunchSpec> {
+        self.prepare_launch_with(policy, &[])
     }
 
-    pub(super) fn launch_with(
+    pub(super) fn prepare_launch_with(
         &self,
-        policy: Option<Policy>,
+        policy: Option<SandboxPolicy>,
         telemetry_hosts: &[&str],
     ) -> Result<LaunchSpec> {
         let mut launch = self.launch_without_sandbox(policy.as_ref());
@@ -30,7 +30,7 @@ impl Workspace {
             if policy.enforcement == Enforcement::VariablesOnly {
                 let recipient = home::Recipient {
                     worktree: self.path(),
-                    has_credentials: policy.role == Role::Setup,
+                    has_credentials: policy.role == ProcessRole::Setup,
                     pass_env: &policy.access.pass_env,
                 };
                 let checkout = self.factory().repo().map(|repo| repo.root());
@@ -49,14 +49,14 @@ impl Workspace {
         Ok(launch)
     }
 
-    pub(super) fn sandbox(&self, policy: Policy) -> Sandbox {
+    pub(super) fn sandbox(&self, policy: SandboxPolicy) -> Sandbox {
         let root = self.factory().sandbox.root.clone();
-        Sandbox { policy, root, home: None, hosts: None, resources: None }
+        Sandbox { policy, root, home: None, host_filter: None, resources: None }
     }
 
     /// A launch with the variables that `policy` inherits, but no sandbox and no search path of ours.
-    pub(super) fn launch_without_sandbox(&self, policy: Option<&Policy>) -> LaunchSpec {
-        let inherited = policy.into_iter().flat_map(Policy::inherited);
+    pub(super) fn launch_without_sandbox(&self, policy: Option<&SandboxPolicy>) -> LaunchSpec {
+        let inherited = policy.into_iter().flat_map(SandboxPolicy::inherited_variables);
         let inherited = inherited.filter(|(name, value)| !is_never_inherited(name, value));
         let own = [
             ("TMPDIR".into(), self.temp().into()),
@@ -77,7 +77,7 @@ impl Workspace {
     /// Prepares the sandbox for `policy`, and adds to `env` the variables of the private home and the gateway.
     fn confine(
         &self,
-        mut policy: Policy,
+        mut policy: SandboxPolicy,
         telemetry_hosts: &[&str],
         env: &mut Vec<(String, OsString)>,
     ) -> Result<Sandbox> {
@@ -88,13 +88,13 @@ impl Workspace {
             env.extend(Gateway::variables());
             self.host_filter(&policy, telemetry_hosts)
         });
-        Ok(Sandbox { home: Some(home.folder.clone()), hosts, ..self.sandbox(policy) })
+        Ok(Sandbox { home: Some(home.folder.clone()), host_filter: hosts, ..self.sandbox(policy) })
     }
 
     /// Gets the private home for `policy`, and makes the workspace's own paths writable in the policy.
     pub(super) fn open_workspace_paths(
         &self,
-        policy: &mut Policy,
+        policy: &mut SandboxPolicy,
     ) -> Result<Arc<home::PrivateHome>> {
         let home = self.home_for(policy)?;
         let factory = self.factory();
@@ -105,15 +105,19 @@ impl Workspace {
         Ok(home)
     }
 
-    pub(super) fn host_filter(&self, policy: &Policy, telemetry_hosts: &[&str]) -> Arc<HostFilter> {
+    pub(super) fn host_filter(
+        &self,
+        policy: &SandboxPolicy,
+        telemetry_hosts: &[&str],
+    ) -> Arc<HostFilter> {
         let unknown = match (policy.role, self.contents) {
-            (Role::Agent, _) => UnknownHosts::Ask {
+            (ProcessRole::Agent, _) => UnknownHosts::Ask {
                 telemetry_hosts: telemetry_hosts.iter().map(|&host| host.into()).collect(),
             },
             (_, WorkspaceContents::UntouchedBase) => UnknownHosts::Learn,
             (_, WorkspaceContents::AgentsWork) => UnknownHosts::Refuse,
         };
-        let (learned, log) = (self.factory().sandbox.hosts.clone(), self.host_log.clone());
+        let (learned, log) = (self.factory().sandbox.learned_hosts.clone(), self.host_log.clone());
         Arc::new(HostFilter::new(policy.clone(), learned, unknown, log))
     }
 }

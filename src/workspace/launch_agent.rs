@@ -9,29 +9,33 @@ use super::agent_sandbox::AgentConfinement;
 use crate::agents::Agent;
 use crate::config::Access;
 use crate::process::LaunchSpec;
-use crate::sandbox::agent::{AgentResources, Needs, codex};
+use crate::sandbox::agent::{AgentRequirements, AgentResources, codex};
 use crate::sandbox::{
-    Enforcement, Gateway, Policy, Profile, ProjectSandbox, Role, Sandbox, is_proxy_variable,
+    Enforcement, Gateway, ProcessRole, ProjectSandbox, Sandbox, SandboxPolicy, SandboxProfile,
+    is_proxy_variable,
 };
 
 impl Workspace {
     /// Prepares the start of `agent`'s process. `plan_access` holds the keys of the plan's `[workspace]`.
-    pub fn launch_agent(
+    pub fn prepare_agent_launch(
         &self,
         agent: &Agent,
         confinement: AgentConfinement,
         plan_access: &Access,
     ) -> Result<LaunchSpec> {
         let project = &self.factory().sandbox;
-        let requirements =
-            Needs::of(agent, &[&*agent.access.pass_env, &plan_access.pass_env].concat());
+        let requirements = AgentRequirements::of(
+            agent,
+            &[&*agent.access.pass_env, &plan_access.pass_env].concat(),
+        );
         let mut policy = agent_policy(agent, &requirements, confinement, project, plan_access);
         let error_context = || format!("cannot prepare the state of agent `{}`", agent.name);
         let (mut launch, resources) = match confinement {
             AgentConfinement::OurSandbox => {
                 let resources = requirements.prepare(project, None).with_context(error_context)?;
                 policy.open_for_writing(resources.writable.clone());
-                let launch = self.launch_with(Some(policy), agent.preset.telemetry_hosts)?;
+                let launch =
+                    self.prepare_launch_with(Some(policy), agent.preset.telemetry_hosts)?;
                 if let Some(Sandbox { home: Some(home), policy, .. }) = &launch.sandbox {
                     requirements
                         .link_siblings(&resources, home, policy)
@@ -40,10 +44,10 @@ impl Workspace {
                 (launch, resources)
             }
             AgentConfinement::AgentSandboxWithPolicy => self
-                .launch_self_confined(agent, &requirements, policy)
+                .prepare_self_confined_launch(agent, &requirements, policy)
                 .with_context(error_context)?,
             AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
-                (self.launch(Some(policy))?, AgentResources::default())
+                (self.prepare_launch(Some(policy))?, AgentResources::default())
             }
         };
         launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
@@ -56,11 +60,11 @@ impl Workspace {
 
     /// Prepares an agent that confines its commands itself. Its own process is not confined, so it keeps the user's
     /// home and `PATH`, where it cannot find anything that its commands wrote.
-    fn launch_self_confined(
+    fn prepare_self_confined_launch(
         &self,
         agent: &Agent,
-        requirements: &Needs,
-        mut policy: Policy,
+        requirements: &AgentRequirements,
+        mut policy: SandboxPolicy,
     ) -> Result<(LaunchSpec, AgentResources)> {
         let home = self.open_workspace_paths(&mut policy)?;
         if agent.preset.own_sandbox.is_some_and(|it| agent.mode.as_deref() == Some(it.read_only)) {
@@ -86,7 +90,7 @@ impl Workspace {
         }
         resources.gateway = gateway;
         let (home, hosts) = (Some(home.folder.clone()), Some(hosts));
-        launch.sandbox = Some(Sandbox { home, hosts, ..self.sandbox(policy) });
+        launch.sandbox = Some(Sandbox { home, host_filter: hosts, ..self.sandbox(policy) });
         Ok((launch, resources))
     }
 }
@@ -95,11 +99,11 @@ impl Workspace {
 /// own paths.
 pub fn agent_policy(
     agent: &Agent,
-    requirements: &Needs,
+    requirements: &AgentRequirements,
     confinement: AgentConfinement,
     project: &ProjectSandbox,
     plan_access: &Access,
-) -> Policy {
+) -> SandboxPolicy {
     let (enforcement, extra_access) = match confinement {
         AgentConfinement::OurSandbox => (Enforcement::Full, requirements.access()),
         AgentConfinement::AgentSandboxWithPolicy => {
@@ -116,5 +120,5 @@ pub fn agent_policy(
     };
     let mut access = agent.access.clone();
     access.extend(&extra_access);
-    project.policy(Role::Agent, &Profile { enforcement, access }, plan_access)
+    project.policy(ProcessRole::Agent, &SandboxProfile { enforcement, access }, plan_access)
 }

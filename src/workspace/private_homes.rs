@@ -9,14 +9,14 @@ use anyhow::{Context, Result};
 
 use super::{Workspace, WorkspaceContents};
 use crate::sandbox::home::{self, HomeSpec, PrivateHome};
-use crate::sandbox::{Policy, Role, user_variables};
+use crate::sandbox::{ProcessRole, SandboxPolicy, user_variables};
 
 impl Workspace {
     /// The folder for the caches of this workspace's commands. Agents can change the project's caches, so the untouched
     /// base has its own. They start empty, which also makes the base reach every host that it needs.
     pub(super) fn caches(&self) -> PathBuf {
         match (self.contents, &self.worktree) {
-            (WorkspaceContents::AgentsWork, _) => self.factory().sandbox.caches(),
+            (WorkspaceContents::AgentsWork, _) => self.factory().sandbox.caches_folder(),
             (WorkspaceContents::UntouchedBase, Some(worktree)) => worktree.cache_dir(),
             (WorkspaceContents::UntouchedBase, None) => self.temp().join("caches"),
         }
@@ -25,14 +25,14 @@ impl Workspace {
     /// Returns the private home for `policy`, and makes it if need be. Every process of the worktree can write in
     /// its homes, so a check or a `setup` gets one that is as new. Otherwise an agent could plant settings there
     /// that make a check pass.
-    pub(super) fn home_for(&self, policy: &Policy) -> Result<Arc<PrivateHome>> {
+    pub(super) fn home_for(&self, policy: &SandboxPolicy) -> Result<Arc<PrivateHome>> {
         let mut homes = self.homes.borrow_mut();
         let key = policy.hash();
         let is_usable = |home: &&Arc<PrivateHome>| match policy.role {
-            Role::Agent => true,
-            Role::Command => home.restore().is_ok(),
+            ProcessRole::Agent => true,
+            ProcessRole::Command => home.restore().is_ok(),
             // A changed home is replaced and not restored, since the worktree may link to what `setup` installed in it.
-            Role::Setup => home.is_unchanged(),
+            ProcessRole::Setup => home.is_unchanged(),
         };
         if let Some(home) = homes.get(&key).filter(is_usable) {
             home.restore_shared_settings().with_context(|| {
@@ -45,7 +45,7 @@ impl Workspace {
         Ok(home)
     }
 
-    fn make_home(&self, policy: &Policy) -> Result<PrivateHome> {
+    fn make_home(&self, policy: &SandboxPolicy) -> Result<PrivateHome> {
         // A confined process can write here, so it must not be able to guess the name.
         let folder = self.temp().join(format!("home-{:08x}", fastrand::u32(..)));
         let caches = self.caches();
@@ -62,7 +62,7 @@ impl Workspace {
             worktree: self.path(),
             checkout: self.factory().repo().map(|repo| repo.root()),
             uses_users_caches: self.contents == WorkspaceContents::AgentsWork,
-            has_credentials: policy.role == Role::Setup,
+            has_credentials: policy.role == ProcessRole::Setup,
             readable: &policy.access.readable,
             unreadable: &policy.access.unreadable,
             writable: &policy.access.writable,

@@ -14,7 +14,7 @@ use crate::event::{Failure, FailureKind};
 use crate::ids::AgentName;
 use crate::plan::{Task, TaskParts, WriteScope};
 use crate::progress::AttemptStage;
-use crate::sandbox::Profile;
+use crate::sandbox::SandboxProfile;
 use crate::{plan, text};
 
 const HOW_TO_PLAN: &str = r#"## How to plan
@@ -195,5 +195,5 @@ async fn denied_commands(attempt: &Attempt<'_>, tasks: &[Task]) -> anyhow::Resul
 }
 
 fn confines_commands(attempt: &Attempt<'_>) -> bool {
-    attempt.context.profile.as_ref().is_some_and(Profile::confines)
+    attempt.context.profile.as_ref().is_some_and(SandboxProfile::confines)
 }

@@ -13,7 +13,7 @@ use crate::attempt::{reply, snapshot, worktree_setup};
 use crate::checks::{CheckOutcome, CheckVerdict};
 use crate::event::{Failure, Receipt, SandboxRecord, TaskEvent};
 use crate::ids::Oid;
-use crate::sandbox::Role;
+use crate::sandbox::ProcessRole;
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -72,8 +72,10 @@ fn sandbox_record(attempt: &Attempt<'_>) -> Option<SandboxRecord> {
     let project = &attempt.seat.workspace.factory().sandbox;
     let access = &attempt.assignment.workspace.access;
     let policy = match attempt.seat.agent_pool() {
-        Some(agent_pool) => project.policy(Role::Agent, &agent_pool.sandbox.terminals, access),
-        None => project.policy(Role::Command, profile, access),
+        Some(agent_pool) => {
+            project.policy(ProcessRole::Agent, &agent_pool.sandbox.terminal_profile, access)
+        }
+        None => project.policy(ProcessRole::Command, profile, access),
     };
     Some(SandboxRecord {
         policy: policy.hash(),

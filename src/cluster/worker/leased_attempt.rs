@@ -287,7 +287,7 @@ impl<'a> LeasedAttempt<'a> {
             permissions: Arc::new(
                 agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask),
             ),
-            profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.commands.clone()),
+            profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.command_profile.clone()),
             baselines: Baselines::new(seat.workspace.factory()),
             reporter,
             stop: StopSignal::subscribe(&self.stop),

@@ -54,7 +54,7 @@ impl RunResources {
             WorkspaceLocation::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
             temp.path().into(),
         )?;
-        factory.sandbox.close_state_of(settings.agents.iter());
+        factory.sandbox.close_agents_state(settings.agents.iter());
         factory.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<SeatCall>(16);
         let call_routes = CallRoutes::default();

@@ -55,7 +55,7 @@ pub(super) async fn ask_agent(
         location,
         temp.path().canonicalize().context("cannot read the temp folder")?,
     )?;
-    factory.sandbox.close_state_of(agents.iter());
+    factory.sandbox.close_agents_state(agents.iter());
     factory.link_program().context("cannot write in the temp folder")?;
     // No dispatcher is there to identify the calling task, so the agent's tools get read access only.
     let requests = mpsc::channel(1).0;

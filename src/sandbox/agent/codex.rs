@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use serde_json::{Map, Value, json};
 
-use crate::sandbox::Policy;
+use crate::sandbox::SandboxPolicy;
 
 /// The mode in which the wrapper offers our permission profile.
 pub const MODE: &str = "permission-profile:orchestrate";
@@ -26,7 +26,7 @@ const RESTRICTING_RULE: &str = r#"def restricting_rule(pattern, decision = "allo
 
 /// The policy and variables for the commands that Codex runs in its own sandbox.
 pub struct CommandSandbox<'a> {
-    pub policy: &'a Policy,
+    pub policy: &'a SandboxPolicy,
     /// The variables that lead the commands to their private home and caches. Codex itself must not get these, since
     /// the commands can write there.
     pub variables: &'a [(String, OsString)],
@@ -175,8 +175,8 @@ fn profile(commands: &CommandSandbox) -> io::Result<Value> {
 
 /// The paths for Codex to deny. It cannot open a path inside a denied folder, even for a command that has been
 /// allowed more. So a folder that holds an open path is replaced by its other entries, level by level.
-fn denied_paths(policy: &Policy) -> Vec<PathBuf> {
-    fn collect(path: PathBuf, policy: &Policy, denied: &mut Vec<PathBuf>) {
+fn denied_paths(policy: &SandboxPolicy) -> Vec<PathBuf> {
+    fn collect(path: PathBuf, policy: &SandboxPolicy, denied: &mut Vec<PathBuf>) {
         if policy.can_read(&path) || path.is_symlink() || !path.exists() {
             return;
         }

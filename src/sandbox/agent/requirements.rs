@@ -14,11 +14,11 @@ use crate::agents::Agent;
 use crate::config::Access;
 use crate::sandbox::agent_state_paths::{UserStateFolder, users_folders};
 use crate::sandbox::symlinks::real_path;
-use crate::sandbox::{Gateway, Policy, ProjectSandbox};
+use crate::sandbox::{Gateway, ProjectSandbox, SandboxPolicy};
 use crate::text;
 
 /// What one agent needs of the user's files, variables and hosts. Nothing is written until [`Self::prepare`].
-pub struct Needs<'a> {
+pub struct AgentRequirements<'a> {
     agent: &'a Agent,
     folders: Vec<UserStateFolder>,
     /// The variables, files and hosts for its model service.
@@ -41,7 +41,7 @@ pub struct AgentResources {
     logins: Vec<Arc<SharedLogin>>,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> AgentRequirements<'a> {
     /// `passed` holds the user's `pass_env`, which is for the agent's commands too.
     pub fn of(agent: &'a Agent, pass_env: &[String]) -> Self {
         let folders = users_folders(agent);
@@ -89,7 +89,7 @@ impl<'a> Needs<'a> {
         }
         // An unconfined process must not open what a confined one could have replaced by a link.
         let kind = if commands.is_some() { "self-confined" } else { "confined" };
-        let state = project.state_of(&self.agent.name).join(kind);
+        let state = project.agent_state_folder(&self.agent.name).join(kind);
         let state = AgentProcessFolders::claim(&state, preset.state)?;
         resources.writable = vec![state.root.clone(), state.sessions.clone()];
         for users_folder in &self.folders {
@@ -103,7 +103,7 @@ impl<'a> Needs<'a> {
             let mut folder = moved.map_or(users_folder.path.clone(), PathBuf::from);
             // A process that we do not confine can save the user's own files.
             if commands.is_none() && !login.files.is_empty() && folder.is_dir() {
-                let shared = SharedLogin::of(&folder, login, &project.logins())?;
+                let shared = SharedLogin::of(&folder, login, &project.logins_folder())?;
                 folder = shared.folder();
                 resources.writable.extend(shared.writable());
                 resources.logins.push(shared);
@@ -123,7 +123,7 @@ impl<'a> Needs<'a> {
         }
         if preset.own_sandbox.is_some() {
             // Its sandbox denies only what exists now, and another agent may soon put a login there.
-            fs::create_dir_all(project.logins())?;
+            fs::create_dir_all(project.logins_folder())?;
             let users_folder = &self.folders[0];
             let own = state.folder(users_folder.kind);
             codex::write_settings(
@@ -144,7 +144,7 @@ impl<'a> Needs<'a> {
         &self,
         resources: &AgentResources,
         home: &Path,
-        policy: &Policy,
+        policy: &SandboxPolicy,
     ) -> io::Result<()> {
         let Some(state) = &resources.state else { return Ok(()) };
         for UserStateFolder { kind, path, .. } in &self.folders {
@@ -168,6 +168,6 @@ impl<'a> Needs<'a> {
 }
 
 /// The folders in which an agent keeps its state outside a run.
-pub fn state_of(agent: &Agent) -> Vec<PathBuf> {
+pub fn users_state_folders(agent: &Agent) -> Vec<PathBuf> {
     users_folders(agent).into_iter().map(|folder| folder.path).collect()
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::sandbox::{LearnedHosts, Policy};
+use crate::sandbox::{LearnedHosts, SandboxPolicy};
 use crate::text;
 
 /// How long an unknown host waits to be learned. It is less than most programs wait for a proxy's answer.
@@ -19,7 +19,7 @@ const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Debug)]
 pub struct HostFilter {
-    policy: Policy,
+    policy: SandboxPolicy,
     learned: Arc<LearnedHosts>,
     unknown: UnknownHosts,
     /// This filter's own log, and that of its worktree.
@@ -53,7 +53,7 @@ pub struct HostLog(Mutex<BTreeMap<String, bool>>);
 
 impl HostFilter {
     pub fn new(
-        policy: Policy,
+        policy: SandboxPolicy,
         learned: Arc<LearnedHosts>,
         unknown: UnknownHosts,
         worktree_log: Arc<HostLog>,
@@ -116,7 +116,7 @@ impl HostFilter {
     }
 
     async fn is_learned(&self, host: &str) -> bool {
-        let _ = timeout(LEARNING_TIMEOUT, self.learned.await_learning(Some(host))).await;
+        let _ = timeout(LEARNING_TIMEOUT, self.learned.wait_for_learning(Some(host))).await;
         self.learned.contains(host)
     }
 

@@ -17,7 +17,7 @@ use super::tool_paths::{
     path_in_caches,
 };
 use super::{settings_files, tool_variables};
-use crate::sandbox::Variables;
+use crate::sandbox::EnvVariables;
 
 /// The folder beside the homes of a worktree that holds what they have in common.
 const SHARED_FOLDER: &str = "tools";
@@ -192,9 +192,9 @@ fn path_variables(
     closed: &ClosedPaths,
     temp: &Path,
     resolve: impl Fn(&str) -> PathBuf,
-) -> Variables {
+) -> EnvVariables {
     let user = UserEnvironment(spec.user);
-    let mut variables = Variables::new();
+    let mut variables = EnvVariables::new();
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
     set("HOME", spec.folder.into());
     for &(name, path_in_home, when) in PATH_VARIABLES {

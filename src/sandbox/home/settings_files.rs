@@ -10,7 +10,7 @@ use super::scrub_credentials::{
     ScrubbedSettings, SettingsFormat, scrub, split_header, split_setting,
 };
 use super::tool_paths::{PROJECT_SETTINGS_FILES, SETTINGS_FILES, UserEnvironment};
-use crate::sandbox::Variables;
+use crate::sandbox::EnvVariables;
 
 pub const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// This limit also ends a cycle of includes.
@@ -67,7 +67,7 @@ pub fn read_all(user: UserEnvironment) -> Vec<SettingsFile> {
     files
 }
 
-pub fn files_with_credentials(user: &Variables) -> CredentialFiles {
+pub fn files_with_credentials(user: &EnvVariables) -> CredentialFiles {
     // A file at its usual place is still the user's when a variable names another.
     let home_only = user.get_key_value("HOME").map(|(name, home)| (name.clone(), home.clone()));
     let home_only = BTreeMap::from_iter(home_only);

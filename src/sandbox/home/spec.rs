@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::tool_variables::Recipient;
-use crate::sandbox::Variables;
+use crate::sandbox::EnvVariables;
 
 pub struct HomeSpec<'a> {
     /// Where to make the home. It does not exist yet, and lies in the worktree's temp folder.
@@ -27,7 +27,7 @@ pub struct HomeSpec<'a> {
     /// The port for the worktree's own sccache server.
     pub sccache_port: u16,
     /// The user's whole environment.
-    pub user: &'a Variables,
+    pub user: &'a EnvVariables,
 }
 
 impl HomeSpec<'_> {

@@ -9,7 +9,7 @@ use std::process::Command;
 use super::settings_files::CredentialFiles;
 use super::tool_paths::path_in_caches;
 use super::*;
-use crate::sandbox::Variables;
+use crate::sandbox::EnvVariables;
 
 const TOKEN: &str = "marker-of-a-users-token";
 
@@ -17,7 +17,7 @@ const TOKEN: &str = "marker-of-a-users-token";
 struct HomeFixture {
     _folder: tempfile::TempDir,
     top: PathBuf,
-    user: Variables,
+    user: EnvVariables,
     worktree: PathBuf,
     readable: Vec<PathBuf>,
     unreadable: Vec<PathBuf>,
@@ -70,7 +70,7 @@ impl HomeFixture {
         self.user.insert(name.into(), value.into());
     }
 
-    fn prepare(&self, role: &str) -> Variables {
+    fn prepare(&self, role: &str) -> EnvVariables {
         self.home(role).variables.into_iter().collect()
     }
 

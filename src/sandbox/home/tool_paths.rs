@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::scrub_credentials::SettingsFormat;
-use crate::sandbox::Variables;
+use crate::sandbox::EnvVariables;
 
 /// What a private home has at one of the [`TOOL_PATHS`].
 #[derive(Clone, Copy, PartialEq)]
@@ -178,7 +178,7 @@ pub fn path_in_caches(path_in_home: &str) -> PathBuf {
 
 /// The user's environment, which says where their own caches and settings are.
 #[derive(Clone, Copy)]
-pub struct UserEnvironment<'a>(pub &'a Variables);
+pub struct UserEnvironment<'a>(pub &'a EnvVariables);
 
 impl UserEnvironment<'_> {
     pub fn home(self) -> Option<PathBuf> {

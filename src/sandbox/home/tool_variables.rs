@@ -12,7 +12,7 @@ use super::tool_paths::UserEnvironment;
 use crate::sandbox::symlinks::real_path;
 use crate::sandbox::url_credentials::without_url_credentials;
 use crate::sandbox::user_environment::is_vendor_variable;
-use crate::sandbox::{Variables, is_proxy_variable};
+use crate::sandbox::{EnvVariables, is_proxy_variable};
 use crate::text;
 
 /// How the names of package managers' own variables start, in upper case.
@@ -56,7 +56,7 @@ pub fn for_package_managers(
     user: UserEnvironment,
     settings: &[SettingsFile],
     recipient: &Recipient,
-) -> Variables {
+) -> EnvVariables {
     let mut variables = mirrors(user, settings);
     variables.extend(match recipient.has_credentials {
         true => credentials(user, settings),
@@ -69,17 +69,17 @@ pub fn for_package_managers(
 
 /// Like [`for_package_managers`], for a process that gets no private home.
 pub fn variables_without_home(
-    user: &Variables,
+    user: &EnvVariables,
     checkout: Option<&Path>,
     recipient: &Recipient,
-) -> Variables {
+) -> EnvVariables {
     let mut settings = settings_files::read_all(UserEnvironment(user));
     settings.extend(checkout.into_iter().flat_map(settings_files::read_in_checkout));
     for_package_managers(UserEnvironment(user), &settings, recipient)
 }
 
 /// The variables from which settings files take a URL, with the credentials removed from it.
-fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
+fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> EnvVariables {
     let is_named = |name| {
         package_manager_files(settings).any(|file| mentions_variable(&file.scrubbed.text, name))
     };
@@ -93,7 +93,7 @@ fn mirrors(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
 
 /// An empty value for each token that an open settings file in or above `worktree` takes from a variable.
 /// Yarn reads such a file itself, and fails on a variable that is not set.
-fn blank_tokens(user: UserEnvironment, settings: &[SettingsFile], worktree: &Path) -> Variables {
+fn blank_tokens(user: UserEnvironment, settings: &[SettingsFile], worktree: &Path) -> EnvVariables {
     let is_above = |file: &&SettingsFile| {
         let folder = file.source.parent().and_then(|it| it.canonicalize().ok());
         !file.scrubbed.had_credentials && folder.is_some_and(|it| worktree.starts_with(it))
@@ -114,7 +114,7 @@ fn blank_tokens(user: UserEnvironment, settings: &[SettingsFile], worktree: &Pat
 }
 
 /// The variables that only `setup` gets: the package managers' credentials, and those that their settings name.
-fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
+fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> EnvVariables {
     let is_wanted = |name: &str, value: &str| {
         let is_credential = is_secret_key(name)
             || is_bundler_login(name, value)
@@ -129,7 +129,7 @@ fn credentials(user: UserEnvironment, settings: &[SettingsFile]) -> Variables {
     let users =
         passable_variables(user).filter(|(name, value)| is_wanted(name, &value.to_string_lossy()));
     let cargo_files = settings.iter().filter(|file| file.path_in_home.starts_with(".cargo"));
-    let mut variables: Variables =
+    let mut variables: EnvVariables =
         cargo_files.flat_map(|file| cargo_tokens(&file.original)).collect();
     variables.extend(users.map(|(name, value)| (name.clone(), value.clone())));
     variables
@@ -152,7 +152,7 @@ fn package_manager_files(settings: &[SettingsFile]) -> impl Iterator<Item = &Set
 }
 
 /// Cargo's home is the same for every role, so its tokens reach `setup` as variables.
-fn cargo_tokens(settings: &str) -> Variables {
+fn cargo_tokens(settings: &str) -> EnvVariables {
     let table: toml::Table = settings.parse().unwrap_or_default();
     let registries = table.get("registries").and_then(toml::Value::as_table).into_iter().flatten();
     let tokens = registries.filter_map(|(name, registry)| {

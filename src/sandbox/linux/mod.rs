@@ -17,7 +17,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, geteuid, getpid, pidfd_getfd,
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::confinement::ConnectionMode;
-use super::{Confinement, Support};
+use super::{Confinement, KernelSupport};
 
 /// The capabilities that root needs to build, and to start a database as another user. The others, such as reading
 /// any process's environment or sending raw packets, would get round the sandbox.
@@ -63,12 +63,12 @@ fn drop_capabilities() -> io::Result<()> {
     Ok(set_capabilities(None, sets)?)
 }
 
-pub(super) fn probe() -> Support {
+pub(super) fn probe() -> KernelSupport {
     let files = landlock::is_available();
-    Support {
-        files,
-        connections: files && can_decide_connections(),
-        scopes: landlock::has_scopes(),
+    KernelSupport {
+        limits_files: files,
+        limits_connections: files && can_decide_connections(),
+        limits_signals: landlock::has_scopes(),
     }
 }
 

@@ -13,7 +13,7 @@ use super::python_installs::{self, PythonInstall};
 use crate::config::home_dir;
 use crate::git::Repo;
 use crate::process::{CheckoutView, Isolation, LaunchSpec, awake_clock};
-use crate::sandbox::Support;
+use crate::sandbox::KernelSupport;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -75,7 +75,7 @@ impl<'a> AllCheckouts<'a> {
     pub async fn mechanism(&self) -> IsolationMechanism {
         let choose = async || match self.can_redirect().await {
             true => IsolationMechanism::Namespace,
-            false if Support::here().files => IsolationMechanism::Landlock,
+            false if KernelSupport::detect().limits_files => IsolationMechanism::Landlock,
             false => IsolationMechanism::None,
         };
         *self.cache.mechanism.get_or_init(choose).await
