@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::puppet::*;
+use crate::manual_agent::*;
 use crate::support::*;
 
 fn cost(usd: f64) -> Value {
@@ -23,9 +23,9 @@ fn summary_of_a(project: &Project) -> String {
 
 #[test]
 fn the_handshake_says_what_the_specification_requires() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     let hello = agent.greet(json!({}));
     assert_eq!(hello["protocolVersion"], 1);
     let offered = &hello["clientCapabilities"];
@@ -46,9 +46,9 @@ fn the_handshake_says_what_the_specification_requires() {
 
 #[test]
 fn another_protocol_version_is_refused_by_name() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({"protocolVersion": 2}));
     run.finish().expect(1).says("version 2");
     assert_eq!(project.note(&format!("{}.in", agent.pid)).len(), 1);
@@ -57,15 +57,15 @@ fn another_protocol_version_is_refused_by_name() {
 #[test]
 fn we_authenticate_when_asked_and_never_by_a_terminal_method() {
     let terminal = json!({"id": "tui", "name": "Log in", "type": "terminal"});
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({"authMethods": [terminal]}));
     agent.refuse("session/new", -32000, "Authentication required");
     run.finish().expect(3).says("login");
 
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 1);
+    let mut agent = ManualAgent::attach(&project, 1);
     agent.greet(json!({"authMethods": [terminal, {"id": "key", "name": "Key"}]}));
     agent.refuse("session/new", -32000, "Authentication required");
     assert_eq!(agent.serve("authenticate", json!({}))["methodId"], "key");
@@ -78,9 +78,9 @@ fn we_authenticate_when_asked_and_never_by_a_terminal_method() {
 
 #[test]
 fn config_options_are_preferred_to_modes_and_each_reply_replaces_them() {
-    let project = puppet_project("model = 'large'\nmode = 'ask'", "");
+    let project = manual_project("model = 'large'\nmode = 'ask'", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({}));
     let grouped = json!({"id": "llm", "name": "Model", "category": "model", "type": "select",
         "currentValue": "small",
@@ -102,9 +102,9 @@ fn config_options_are_preferred_to_modes_and_each_reply_replaces_them() {
 
 #[test]
 fn without_config_options_the_mode_is_set_by_set_mode() {
-    let project = puppet_project("mode = 'ask'", "");
+    let project = manual_project("mode = 'ask'", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({}));
     let modes = json!([{"id": "auto", "name": "Auto"}, {"id": "ask", "name": "Ask"}]);
     agent.open_session(json!({"modes": {"currentModeId": "auto", "availableModes": modes}}));
@@ -116,9 +116,9 @@ fn without_config_options_the_mode_is_set_by_set_mode() {
 
 #[test]
 fn a_model_that_is_not_offered_fails_before_any_prompt() {
-    let project = puppet_project("model = 'huge'", "");
+    let project = manual_project("model = 'huge'", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({}));
     agent.open_session(json!({"configOptions": [select("llm", "model", &["small", "large"])]}));
     run.finish().expect(1).says("huge").says("small, large");
@@ -127,9 +127,9 @@ fn a_model_that_is_not_offered_fails_before_any_prompt() {
 
 #[test]
 fn ids_come_back_unchanged_and_what_is_unknown_does_no_harm() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     agent.send(json!({"method": "_vendor/notice"}));
     agent.send(json!({"id": 999, "result": {"stopReason": "refusal"}}));
     agent.update(json!({"sessionUpdate": "hologram"}));
@@ -153,9 +153,9 @@ fn ids_come_back_unchanged_and_what_is_unknown_does_no_harm() {
 
 #[test]
 fn noise_is_skipped_and_a_frame_glued_to_it_is_recovered() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.print(b"Welcome!\n\n\xff\xfe\n{\"level\":\"info\",\"id\":1,\"result\":{}}\n[1]\n{\"js\n");
     agent.print(b"\x1b]0;agent\x07\x1b[2K");
     agent.greet(json!({}));
@@ -181,9 +181,9 @@ fn a_full_stderr_blocks_nothing_and_its_end_explains_a_death() {
 
 #[test]
 fn a_line_of_30_mb_is_read_and_one_above_64_mib_is_a_named_error() {
-    let project = puppet_project("", "retries = 0");
+    let project = manual_project("", "retries = 0");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let padding = "x".repeat(30_000_000);
     let frame = format!(r#"{{"jsonrpc":"2.0","id":"big","method":"_m","params":"{padding}"}}"#);
     agent.print((frame + "\n").as_bytes());
@@ -194,9 +194,9 @@ fn a_line_of_30_mb_is_read_and_one_above_64_mib_is_a_named_error() {
 
 #[test]
 fn updates_before_the_prompt_and_after_its_answer_are_heard() {
-    let project = puppet_project("", "verify = 'until [ -e \"$NOTES/go\" ]; do sleep 0.05; done'");
+    let project = manual_project("", "verify = 'until [ -e \"$NOTES/go\" ]; do sleep 0.05; done'");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({}));
     agent.say("A banner.");
     agent.open_session(json!({}));
@@ -224,9 +224,9 @@ fn updates_before_the_prompt_and_after_its_answer_are_heard() {
 
 #[test]
 fn after_a_cancel_requests_are_cancelled_and_end_turn_is_no_success() {
-    let project = puppet_project("[permissions]\nallow = 'execute'", "");
+    let project = manual_project("[permissions]\nallow = 'execute'", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let terminal = agent.call("terminal/create", json!({"command": "sleep 600"}))["result"].take();
     agent.request(json!("withdrawn"), "terminal/wait_for_exit", terminal.clone());
     agent.send(json!({"method": "$/cancel_request", "params": {"requestId": "withdrawn"}}));
@@ -250,9 +250,9 @@ fn after_a_cancel_requests_are_cancelled_and_end_turn_is_no_success() {
 
 #[test]
 fn tokens_add_up_over_turns_but_a_session_s_cost_is_cumulative() {
-    let project = puppet_project("", "outputs = 'work.txt'");
+    let project = manual_project("", "outputs = 'work.txt'");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     agent.update(cost(0.1));
     agent.update(cost(0.25));
     agent.end_turn(json!({"stopReason": "end_turn", "usage": {"totalTokens": 100}}));
@@ -268,9 +268,9 @@ fn tokens_add_up_over_turns_but_a_session_s_cost_is_cumulative() {
 
 #[test]
 fn the_size_of_the_context_is_not_spend_and_unknown_usage_is_null() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let mut in_euros = cost(2.0);
     in_euros["cost"]["currency"] = json!("EUR");
     agent.update(in_euros);
@@ -281,10 +281,10 @@ fn the_size_of_the_context_is_not_spend_and_unknown_usage_is_null() {
 }
 
 /// Kills the agent in its first turn, and greets the next process with these capabilities.
-fn after_a_crash(capabilities: Value) -> (Project, Running, Puppet) {
-    let project = puppet_project("", "");
+fn after_a_crash(capabilities: Value) -> (Project, Running, ManualAgent) {
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut first = Puppet::attach(&project, 0);
+    let mut first = ManualAgent::attach(&project, 0);
     first.greet(json!({"agentCapabilities": capabilities}));
     first.open_session(json!({}));
     first.prompt();
@@ -292,7 +292,7 @@ fn after_a_crash(capabilities: Value) -> (Project, Running, Puppet) {
     first.update(cost(1.0));
     first.call("_sync", json!({}));
     signal(first.pid, Signal::KILL);
-    let mut second = Puppet::attach(&project, 1);
+    let mut second = ManualAgent::attach(&project, 1);
     second.greet(json!({"agentCapabilities": capabilities}));
     (project, run, second)
 }
@@ -344,9 +344,9 @@ fn a_session_that_cannot_be_restored_is_replaced_and_briefed_again() {
 #[test]
 fn a_seat_is_reused_with_a_new_session_and_the_branch_s_files() {
     let project =
-        puppet_project("", "verify = 'touch litter'\n[tasks.b]\nprompt = 'p'\nneeds = 'a'");
+        manual_project("", "verify = 'touch litter'\n[tasks.b]\nprompt = 'p'\nneeds = 'a'");
     let run = project.start(&[]);
-    let mut agent = Puppet::attach(&project, 0);
+    let mut agent = ManualAgent::attach(&project, 0);
     agent.greet(json!({"agentCapabilities": {"sessionCapabilities": {"close": {}}}}));
     let mut worktrees = Vec::new();
     for task in ["a", "b"] {
@@ -361,7 +361,7 @@ fn a_seat_is_reused_with_a_new_session_and_the_branch_s_files() {
         assert_eq!(agent.serve("session/close", json!({}))["sessionId"], agent.session);
     }
     run.finish().expect(0);
-    assert_eq!((project.note("puppets").len(), &worktrees[0]), (1, &worktrees[1]));
+    assert_eq!((project.note("agent_pids").len(), &worktrees[0]), (1, &worktrees[1]));
     assert_eq!(project.status()["cost_usd"], 2.0);
     assert_eq!(project.processes(), []);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const TASK: &str = "[tasks.a]\nprompt = 'Go.'\nretries = 0\n";

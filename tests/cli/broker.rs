@@ -6,18 +6,18 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::manual_agent::*;
 use crate::pty::Pty;
-use crate::puppet::*;
 use crate::support::*;
 
 const QUESTION: &str = "[y/N]";
 const ANY_COMMAND: &str = "[permissions]\nallow = 'execute'";
 
-fn read(agent: &mut Puppet, path: impl AsRef<Path>) -> Value {
+fn read(agent: &mut ManualAgent, path: impl AsRef<Path>) -> Value {
     agent.call("fs/read_text_file", json!({"path": agent.cwd.join(path)}))
 }
 
-fn write(agent: &mut Puppet, path: impl AsRef<Path>, content: &str) -> Value {
+fn write(agent: &mut ManualAgent, path: impl AsRef<Path>, content: &str) -> Value {
     agent.call("fs/write_text_file", json!({"path": agent.cwd.join(path), "content": content}))
 }
 
@@ -26,7 +26,7 @@ fn on_file(kind: &str, path: impl AsRef<Path>) -> Value {
 }
 
 /// Runs a command to its end, and gives the answer to `terminal/output`.
-fn run_in_terminal(agent: &mut Puppet, params: Value) -> Value {
+fn run_in_terminal(agent: &mut ManualAgent, params: Value) -> Value {
     let terminal = agent.call("terminal/create", params)["result"].take();
     let exit = agent.call("terminal/wait_for_exit", terminal.clone())["result"].take();
     let output = agent.call("terminal/output", terminal.clone())["result"].take();
@@ -49,9 +49,9 @@ fn files_with(folder: &Path, text: &str) -> Vec<String> {
 
 #[test]
 fn files_are_read_by_line_and_written_with_their_folders() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let missing = read(&mut agent, "new/dir/é.txt")["error"].take();
     assert_eq!(missing["code"], -32002);
     assert!(missing["message"].as_str().unwrap().starts_with("Resource not found"));
@@ -78,9 +78,9 @@ fn files_are_read_by_line_and_written_with_their_folders() {
 #[test]
 fn no_rule_lets_a_write_out_of_its_scope_or_into_a_special_file() {
     let permissions = "[permissions]\nallow = ['edit', 'read']\notherwise = 'allow'";
-    let project = puppet_project(permissions, "writes = ['src', 'work.txt']\nprotect = 'src/kept'");
+    let project = manual_project(permissions, "writes = ['src', 'work.txt']\nprotect = 'src/kept'");
     let run = project.start(&["--json"]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let src = agent.cwd.join("src");
     fs::create_dir(&src).unwrap();
     symlink(&project.repo, src.join("out")).unwrap();
@@ -121,11 +121,11 @@ fn no_rule_lets_a_write_out_of_its_scope_or_into_a_special_file() {
 
 #[test]
 fn a_worktree_behind_a_link_is_the_same_by_either_name() {
-    let project = puppet_project("", "");
+    let project = manual_project("", "");
     fs::create_dir(project.top.join("elsewhere")).unwrap();
     symlink(project.top.join("elsewhere"), project.home.join(".local")).unwrap();
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let real = agent.cwd.canonicalize().unwrap();
     let beneath = real.strip_prefix(project.top.join("elsewhere")).unwrap();
     write(&mut agent, project.home.join(".local").join(beneath).join("by-link"), "");
@@ -137,10 +137,10 @@ fn a_worktree_behind_a_link_is_the_same_by_either_name() {
 
 #[test]
 fn a_terminal_takes_arguments_or_a_shell_line_and_keeps_the_end_of_the_output() {
-    let project = puppet_project(ANY_COMMAND, "");
+    let project = manual_project(ANY_COMMAND, "");
     project.commit("sub/file", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let env = json!([{"name": "WORD", "value": "a b"}]);
     for (params, output, truncated, code) in [
         (json!({"command": "echo a | cat; echo b >&2; exit 3"}), "a\nb\n", false, 3),
@@ -171,9 +171,9 @@ fn a_terminal_takes_arguments_or_a_shell_line_and_keeps_the_end_of_the_output() 
 
 #[test]
 fn a_killed_terminal_stays_valid_until_it_is_released() {
-    let project = puppet_project(ANY_COMMAND, "");
+    let project = manual_project(ANY_COMMAND, "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let sleeper = json!({"command": "echo ready; exec sleep 600"});
     let terminal = agent.call("terminal/create", sleeper.clone())["result"].take();
     agent.request(json!("wait"), "terminal/wait_for_exit", terminal.clone());
@@ -199,7 +199,7 @@ fn a_killed_terminal_stays_valid_until_it_is_released() {
 
 #[test]
 fn the_first_matching_layer_decides_and_each_decision_is_an_event() {
-    let project = puppet_project(
+    let project = manual_project(
         "sandbox = 'off'
         [permissions]
         allow = ['execute:git *', 'execute:npm *', 'fetch:https://docs.example/*', 'mcp:wiki/*']
@@ -208,7 +208,7 @@ fn the_first_matching_layer_decides_and_each_decision_is_an_event() {
         "verify = 'test -f work.txt'\n[permissions]\ndeny = 'execute:git gc'",
     );
     let run = project.start(&["--json"]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let fetch = |url| json!({"kind": "fetch", "rawInput": {"url": url}});
     let cases = [
         (execute("git status"), true, "allow rule"),
@@ -249,10 +249,10 @@ fn the_first_matching_layer_decides_and_each_decision_is_an_event() {
 #[test]
 fn rules_hold_for_an_agent_that_does_not_ask_first() {
     let rules = "[permissions]\notherwise = 'allow'\ndeny = ['execute:touch *', 'read:**/.env']";
-    let project = puppet_project(rules, "");
+    let project = manual_project(rules, "");
     project.commit(".env", "private");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     assert!(read(&mut agent, ".env")["error"].is_object());
     for params in [
         json!({"command": "touch denied"}),
@@ -269,9 +269,9 @@ fn rules_hold_for_an_agent_that_does_not_ask_first() {
 
 #[test]
 fn options_are_chosen_by_kind_and_only_for_once() {
-    let project = puppet_project("[permissions]\nallow = 'execute'\ndeny = 'execute:no'", "");
+    let project = manual_project("[permissions]\nallow = 'execute'\ndeny = 'execute:no'", "");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let always = ("allow", "allow_always");
     let once = ("reject", "allow_once");
     let never = ("never", "reject_always");
@@ -297,9 +297,9 @@ fn options_are_chosen_by_kind_and_only_for_once() {
 #[test]
 fn a_bare_request_is_judged_by_its_tool_call_and_an_abort_costs_no_attempt() {
     let rules = "[permissions]\nallow = 'execute:git *'\ndeny = 'execute:git push*'";
-    let project = puppet_project(rules, "retries = 0");
+    let project = manual_project(rules, "retries = 0");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     for command in ["git status", "git push"] {
         let mut call = execute(command);
         (call["sessionUpdate"], call["toolCallId"]) = (json!("tool_call"), json!(command));
@@ -348,9 +348,9 @@ fn secrets_stay_out_of_output_logs_events_inboxes_and_commits() {
 #[test]
 fn a_secret_is_hidden_even_where_an_error_is_cut_short() {
     const SECRET: &str = "made-up-4f9c1a77-0b3d5e21-98c6f4aa-72e1d0c3";
-    let project = puppet_project(&format!("env.API_TOKEN = '{SECRET}'"), "retries = 0");
+    let project = manual_project(&format!("env.API_TOKEN = '{SECRET}'"), "retries = 0");
     let run = project.start(&[]);
-    let mut agent = Puppet::prompted(&project);
+    let mut agent = ManualAgent::prompted(&project);
     let error = json!({"code": -32603, "message": SECRET.repeat(100)});
     agent.send(json!({"id": agent.prompt_id, "error": error}));
     let text = run.finish().expect(1).text();
@@ -390,10 +390,10 @@ fn an_agent_s_text_cannot_drive_the_terminal() {
 }
 
 /// A run at a terminal, where every command is a question. `more` follows those permissions.
-fn asking(more: &str, task_keys: &str) -> (Project, Pty, Puppet) {
-    let project = puppet_project(&format!("[permissions]\nask = 'execute'\n{more}"), task_keys);
+fn asking(more: &str, task_keys: &str) -> (Project, Pty, ManualAgent) {
+    let project = manual_project(&format!("[permissions]\nask = 'execute'\n{more}"), task_keys);
     let pty = Pty::start(&project);
-    let agent = Puppet::prompted(&project);
+    let agent = ManualAgent::prompted(&project);
     (project, pty, agent)
 }
 

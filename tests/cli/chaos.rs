@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// A diamond whose sides conflict and whose end first fails its check, and then a command.

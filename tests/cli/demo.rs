@@ -1,3 +1,5 @@
+//! `orchestrate demo`.
+
 use crate::support::*;
 
 #[test]

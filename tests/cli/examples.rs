@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const APPROVE: &str = "[[turn]]\nwhen = '# Review'\nsteps = [{ say = 'VERDICT: approve' }]\n";

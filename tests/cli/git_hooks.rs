@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// Does what git 2.54 does with `hook.*` and `worktree.useRelativePaths`, and then runs the real git,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::rerun::take_turns;
 use crate::review::add_agent;
 use crate::support::*;

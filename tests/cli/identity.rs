@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 #[test]
 fn a_task_knows_who_it_is_even_with_no_environment() {

@@ -1,6 +1,6 @@
 //! New files that an ignore rule matches.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::landed_files::*;
 
 const IGNORES: &str = "printf 'lib/\\n*.log\\n__pycache__/\\n' > .gitignore";

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::rerun::{lose_store, take_turns};
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! What lands is the work, all of it, and nothing else.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 pub const TASK: &str = "[tasks.a]\nprompt = 'Go.'\n";

@@ -17,7 +17,8 @@ struct Rule {
 
 fn documented_rules() -> BTreeMap<String, Rule> {
     let page = fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
-    let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>();
+    let names =
+        |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>();
     let mut rules = BTreeMap::new();
     for row in page.lines().map(|line| line.split('|').collect::<Vec<_>>()) {
         if let ["", layer, modules, _, forbidden, ""] = row[..]
@@ -117,7 +118,10 @@ fn every_module_has_a_layer_and_imports_only_what_it_may() {
     let forbidden: Vec<String> = imports
         .iter()
         .flat_map(|(module, all)| all.iter().map(move |used| (module, used)))
-        .filter(|(module, used)| rules[*used].layer < rules[*module].layer || rules[*module].does_not_import.contains(used))
+        .filter(|(module, used)| {
+            rules[*used].layer < rules[*module].layer
+                || rules[*module].does_not_import.contains(used)
+        })
         .map(|(module, used)| format!("{module} imports {used}"))
         .collect();
     assert_eq!(forbidden, [""; 0]);

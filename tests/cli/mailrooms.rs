@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::faults::number_from_env;
+use crate::interruptions::number_from_env;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 fn room() -> Project {
     let project = Project::new();

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 struct Client {
     server: Child,

@@ -8,7 +8,7 @@ use std::path::Path;
 use landlock::{ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr};
 use rustix::process::Signal;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const TASK: &str = "[tasks.a]\nprompt = 'Go.'\nretries = 0\n";

@@ -1,6 +1,6 @@
 //! What `copy` and `setup` make: it is there for the task, and changes nothing else.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::landed_files::*;
 use crate::support::*;
 

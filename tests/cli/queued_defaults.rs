@@ -1,8 +1,8 @@
 //! What a task that is added through the queue takes from the plan's `[defaults]`.
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 /// A project whose run has finished its one task. `own_keys` keep that task from taking `defaults`.
 fn finished_run(defaults: &str, own_keys: &str) -> Project {

@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// With no retry to spend.

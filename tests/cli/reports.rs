@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// Markup of XML, Markdown, Mermaid and DOT, as a TOML string.

@@ -1,6 +1,6 @@
 //! Repositories as people have them, and agents that use git as they should not.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const TASK: &str = "[tasks.a]\nprompt = 'Go.'\nretries = 0\n";

@@ -3,25 +3,25 @@
 use serde_json::{Value, json};
 
 use crate::api::served;
+use crate::manual_agent::*;
 use crate::pty::Pty;
-use crate::puppet::*;
 use crate::support::daemon::Daemon;
 use crate::support::*;
 
 const ASKS: &str = "[permissions]\nask = 'execute'";
 
-fn at_a_terminal() -> (Project, Pty, Puppet) {
-    let project = puppet_project(ASKS, "");
+fn at_a_terminal() -> (Project, Pty, ManualAgent) {
+    let project = manual_project(ASKS, "");
     let pty = Pty::start(&project);
-    let agent = Puppet::prompted(&project);
+    let agent = ManualAgent::prompted(&project);
     (project, pty, agent)
 }
 
-fn in_the_daemon() -> (Project, Daemon, Puppet) {
-    let project = puppet_project(ASKS, "");
+fn in_the_daemon() -> (Project, Daemon, ManualAgent) {
+    let project = manual_project(ASKS, "");
     let daemon = project.write("plan.toml", "[tasks.a]\nprompt = 'Work.'").serve(&[]);
     daemon.start("r", "plan.toml");
-    let agent = Puppet::prompted(&project);
+    let agent = ManualAgent::prompted(&project);
     (project, daemon, agent)
 }
 
@@ -42,7 +42,7 @@ fn attention(daemon: &Daemon, count: usize) -> Value {
 }
 
 #[track_caller]
-fn assert_answered(agent: &mut Puppet, id: &str, option: &str) {
+fn assert_answered(agent: &mut ManualAgent, id: &str, option: &str) {
     let frame = agent.receive();
     assert_eq!(frame["id"], id);
     assert_eq!(frame["result"]["outcome"]["optionId"], option);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// A task adds a line to its file, unless its prompt says "Idle."

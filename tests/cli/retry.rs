@@ -1,4 +1,4 @@
-//! A task that has had a setback goes on, and so does what was skipped for it.
+//! A task that has failed, blocked or been cancelled goes on, and so does what was skipped for it.
 
 use serde_json::json;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 fn chain(length: usize) -> String {

@@ -1,8 +1,8 @@
 //! A person rewrites the run's branch by hand. Work that is called done is on it all the same.
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 const FOLLOW_UP: &str = "send a 'Add more' --follow-up";
 

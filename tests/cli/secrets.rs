@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const VALUE: &str = "made-up-4f9c1a77";

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// An `npm install --prefix FOLDER` that provides `claude-agent-acp`.

@@ -1,6 +1,6 @@
 //! What a task waits for: a lock, a person or a signal.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::pty::Pty;
 use crate::rerun::take_turns;
 use crate::support::*;

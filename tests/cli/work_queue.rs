@@ -3,9 +3,9 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 fn with_members() -> Project {
     let project = Project::new();

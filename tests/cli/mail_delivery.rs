@@ -3,9 +3,9 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::support::*;
-use crate::talk::*;
 
 fn saying(task: &str, when: &str, reply: &str) -> String {
     format!("[[turn]]\ntask = '{task}'\nwhen = '{when}'\nsteps = [{{ say = '{reply}' }}]\n")

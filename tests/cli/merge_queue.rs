@@ -1,6 +1,6 @@
 //! The merge queue and the final check: the branch moves only to commits that were checked.
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// Adds the task's name to the one line of `line.txt`, and so also resolves a conflict there.

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 /// A project with these tasks. One that none of `turns` fits writes its own file.

@@ -5,10 +5,10 @@ use std::os::unix::process::CommandExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::json;
 
-use crate::faults::*;
+use crate::interruptions::*;
+use crate::mail_helpers::*;
 use crate::pty::Pty;
 use crate::support::*;
-use crate::talk::*;
 
 /// `a` and `b` have finished, and said where they keep things.
 fn finished(more: &[String]) -> Project {

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 const PER_TASK: &str = "deliver.branches = 'per-task'\n";

@@ -299,7 +299,7 @@ fn a_run_that_was_reopened_and_then_killed_gets_attention_and_webhooks() {
 fn a_held_mail_lock_stalls_no_run_and_the_manifest_is_written_once_it_is_free() {
     let (project, daemon) = served(WAITS);
     project.plan(WAITS).run(&[]).expect(3);
-    let lock = crate::talk::lock_mailroom(&project, "r");
+    let lock = crate::mail_helpers::lock_mailroom(&project, "r");
     project.write("plan.toml", &format!("{WAITS}\n[tasks.busy]\nrun = '{AWAIT_GO}'"));
     let began = std::time::Instant::now();
     daemon.call("run_start", json!({"id": "r", "plan": "plan.toml", "again": true}));

@@ -10,11 +10,11 @@ use crate::support::*;
 
 const RELAY: &str = r#"mkfifo "$NOTES/$$.out" && : > "$NOTES/$$.in" || exit
 cat "$NOTES/$$.out" &
-echo $$ >> "$NOTES/puppets"
+echo $$ >> "$NOTES/agent_pids"
 exec cat >> "$NOTES/$$.in"
 "#;
 
-pub struct Puppet {
+pub struct ManualAgent {
     pub pid: i32,
     /// The worktree of the latest session.
     pub cwd: PathBuf,
@@ -24,27 +24,27 @@ pub struct Puppet {
     mouth: File,
 }
 
-/// Makes the puppet the default agent. `more` may start with keys for it.
-pub fn use_puppet(project: &Project, more: &str) {
+/// Makes the manual agent the default agent. `more` may start with keys for it.
+pub fn use_manual_agent(project: &Project, more: &str) {
     project.beside("relay.sh", RELAY);
     let relay = project.top.join("relay.sh");
     let agent = format!("command = 'sh'\nargs = {}\nwritable = 'notes'", json!(relay));
-    project.beside("agents.toml", &format!("[agents.puppet]\n{agent}\n{more}"));
+    project.beside("agents.toml", &format!("[agents.manual]\n{agent}\n{more}"));
 }
 
-/// A project whose one task, `a`, goes to the puppet.
-pub fn puppet_project(agent_keys: &str, task_keys: &str) -> Project {
+/// A project whose one task, `a`, goes to the manual agent.
+pub fn manual_project(agent_keys: &str, task_keys: &str) -> Project {
     let project = Project::new();
-    use_puppet(&project, agent_keys);
+    use_manual_agent(&project, agent_keys);
     project.plan(&format!("[tasks.a]\nprompt = 'Do it.'\n{task_keys}"));
     project
 }
 
-impl Puppet {
+impl ManualAgent {
     /// Waits for the agent process with this number, counted from 0.
     pub fn attach(project: &Project, number: usize) -> Self {
-        wait_until("the agent to start", || project.note("puppets").len() > number);
-        let pid: i32 = project.note("puppets")[number].parse().unwrap();
+        wait_until("the agent to start", || project.note("agent_pids").len() > number);
+        let pid: i32 = project.note("agent_pids")[number].parse().unwrap();
         let path = |end: &str| project.notes.join(format!("{pid}.{end}"));
         Self {
             pid,
@@ -58,11 +58,11 @@ impl Puppet {
 
     /// The first agent process, once it has its first prompt.
     pub fn prompted(project: &Project) -> Self {
-        let mut puppet = Self::attach(project, 0);
-        puppet.greet(json!({}));
-        puppet.open_session(json!({}));
-        puppet.prompt();
-        puppet
+        let mut manual = Self::attach(project, 0);
+        manual.greet(json!({}));
+        manual.open_session(json!({}));
+        manual.prompt();
+        manual
     }
 
     /// Answers `initialize`, and gives its parameters.

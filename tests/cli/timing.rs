@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::faults::*;
+use crate::interruptions::*;
 use crate::support::*;
 
 fn seconds(value: &Value) -> f64 {
