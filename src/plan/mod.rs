@@ -34,8 +34,8 @@ pub use read_plan::{PLAN_SCHEMA, key_that_needs_git};
 #[cfg(test)]
 pub use task::ForEach;
 pub use task::{
-    ChangesPolicy, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskGates, TaskParent,
-    TaskParts, TaskSpec,
+    ChangesPolicy, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskParent, TaskParts,
+    TaskSpec,
 };
 pub use template::escape_placeholders;
 pub use write_scope::WriteScope;

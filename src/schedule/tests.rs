@@ -14,7 +14,7 @@ use crate::event::{
     SeatPurpose, TaskEvent, WaitReason,
 };
 use crate::ids::RunId;
-use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction, TaskGates, TaskSpec};
+use crate::plan::{Check, ForEach, ItemSource, Reviewer, Task, TaskAction};
 use crate::progress::{Acceptance, SharedCheckState};
 
 fn task(id: &str, needs: &[&str], agents: &[&str]) -> Task {
@@ -328,7 +328,7 @@ fn verdict(rng: &mut Rng) -> TaskEvent {
 }
 
 /// Randomly makes a task a group or a race, or gives it a review, locks or waits.
-fn randomize(task: Task, rng: &mut Rng) -> Task {
+fn randomize(mut task: Task, rng: &mut Rng) -> Task {
     let mut rarely = || rng.u8(..5) == 0;
     let mut some_of =
         |names: [&str; 2]| names.into_iter().filter(|_| rarely()).map(str::to_owned).collect();
@@ -338,19 +338,12 @@ fn randomize(task: Task, rng: &mut Rng) -> Task {
     let source = ItemSource::Command("list".into());
     let reviewer =
         if rarely() { Reviewer::User } else { Reviewer::Agents(vec![AgentName::new("a")]) };
-    Task {
-        for_each: rarely().then_some(ForEach { source, key: None, allow_empty: true }),
-        race: !rarely(),
-        gates: TaskGates {
-            locks,
-            wait_for,
-            review: (rarely() || rarely()).then_some(reviewer),
-            approve: rarely(),
-            ..task.gates
-        },
-        spec: TaskSpec { verify, ..task.spec },
-        ..task
-    }
+    task.for_each = rarely().then_some(ForEach { source, key: None, allow_empty: true });
+    task.race = !rarely();
+    task.gates.review = (rarely() || rarely()).then_some(reviewer);
+    task.gates.approve = rarely();
+    (task.gates.locks, task.gates.wait_for, task.spec.verify) = (locks, wait_for, verify);
+    task
 }
 
 fn random_simulation(rng: &mut Rng) -> Simulation {
