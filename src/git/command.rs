@@ -40,10 +40,11 @@ const FIXED_SETTINGS: [&str; 17] = [
     "maintenance.auto=false",
 ];
 
-/// The error for a git command that exited with a code that we did not expect, or did not exit at all.
+/// The error for a git command that exited with a code that we did not expect or did not exit at all, and for an
+/// object that is missing or damaged.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct GitFailure(String);
+pub struct GitFailure(pub(super) String);
 
 /// A builder for one git command.
 pub(super) struct GitCommand {

@@ -68,7 +68,11 @@ pub async fn run(
             .into(),
     };
     let source = match repo {
-        Some(repo) => Some(repo.resolve(revision).await?.with_context(unknown)?),
+        Some(repo) => {
+            // Git fails, and does not just find nothing, for some revisions such as a reflog entry past the end.
+            let commit = repo.resolve(revision).await.with_context(unknown).invalid_input()?;
+            Some(commit.with_context(unknown)?)
+        }
         None => None,
     };
     preflight::check_options(options, &config.plan)?;
@@ -259,7 +263,9 @@ fn load_stored_config(
     ) {
         // The budget is read from the file, because raising it is how a run that has reached its budget goes on.
         plan.budget = current.plan.budget.clone();
-        if plan != (Plan { item_limit: plan.item_limit, ..current.plan }) {
+        // `defaults` is left out: the tasks show an edit of it, and version 0.1.0 stored fewer of its keys.
+        let (item_limit, defaults) = (plan.item_limit, plan.defaults.clone());
+        if plan != (Plan { item_limit, defaults, ..current.plan }) {
             let file = text::shell_quote(&plan_file.to_string_lossy());
             let id = &journal.dir().id;
             notes.push(format!(

@@ -362,6 +362,16 @@ fn an_artifact_that_is_a_folder_reads_as_its_files() {
 }
 
 #[test]
+fn an_artifact_that_a_later_task_deleted_is_not_found() {
+    let (_project, daemon) = served(
+        "tasks.a = { run = 'touch a.txt', outputs = 'a.txt' }\ntasks.b = { run = 'rm a.txt', needs = 'a' }",
+    );
+    daemon.start("r", "plan.toml");
+    daemon.await_end("r", "done");
+    assert_eq!(daemon.rpc("artifact", json!({"path": "a.txt"})).json["error"]["code"], 404);
+}
+
+#[test]
 fn the_queue_tells_people_apart_by_their_tokens() {
     let (project, daemon) = served(WAITS);
     let [alice, bob] = ["alice", "bob"].map(|name| {

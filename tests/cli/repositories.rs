@@ -123,6 +123,7 @@ fn base_chooses_where_the_run_starts() {
     let project = project_with("git tag -am v1 v1", "touch a");
     project.commit("later.txt", "");
     run_untouched(&project, &["--base", "nowhere"], 2).says("nowhere");
+    run_untouched(&project, &["--base", "HEAD@{99999}"], 2).says("names no commit");
     run_untouched(&project, &["--base", "v1"], 0);
     assert_eq!(project.landed_files(), ["README.md", "a"]);
 }

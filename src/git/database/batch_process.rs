@@ -9,13 +9,13 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Mutex;
 
 use crate::event::KilledBySignal;
-use crate::git::command::{GitCommand, MAX_OUTPUT_BYTES, failure, with_git_timeout};
+use crate::git::command::{GitCommand, GitFailure, MAX_OUTPUT_BYTES, failure, with_git_timeout};
 use crate::git::lossy;
 
 /// Git never frees an object that it has parsed, so a process is replaced after this many requests.
@@ -76,7 +76,7 @@ impl BatchProcess {
             let status = process.wait().or_else(|| process.terminate());
             return Err(match status {
                 Some(status) => failure(name, status, &process.take_stderr()),
-                None => anyhow!("`git {name}` stopped answering"),
+                None => GitFailure(format!("`git {name}` stopped answering")).into(),
             });
         };
         // Read so that warnings never fill the pipe.

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use crate::git::commit_identity::CommitIdentity;
 use crate::git::generated_files::MAX_FILE_SIZE;
-use crate::git::{GitCommand, lossy};
+use crate::git::{GitCommand, GitFailure, lossy};
 use crate::ids::Oid;
 use batch_process::{BatchProcess, lines};
 use object_cache::{GitObject, ObjectCache};
@@ -97,7 +97,7 @@ impl ObjectDatabase {
             .await?;
         let start = lines::<1>(&reply).unwrap_or_default();
         let header = ObjectHeader::parse(&reply[..start])
-            .with_context(|| format!("git cannot find the object {name}"))?;
+            .ok_or_else(|| GitFailure(format!("git cannot find the object {name}")))?;
         Ok(self.cache_object(header.oid, header.kind, &reply[start..start + header.size]))
     }
 

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, ensure};
 use super::ObjectDatabase;
 use super::object_cache::GitObject;
 use crate::event::KilledBySignal;
+use crate::git::GitFailure;
 use crate::ids::Oid;
 
 const FOLDER_MODE: u32 = 0o040000;
@@ -193,7 +194,8 @@ impl TreeObject {
         let mut entries = Vec::new();
         while !rest.is_empty() {
             let entry;
-            (entry, rest) = TreeEntry::parse(rest, hash_length).context("a tree is damaged")?;
+            (entry, rest) = TreeEntry::parse(rest, hash_length)
+                .ok_or_else(|| GitFailure("a tree is damaged".into()))?;
             entries.push(entry);
         }
         Ok(entries)

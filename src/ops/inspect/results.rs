@@ -102,8 +102,12 @@ impl Operation for GetArtifact {
             // For a symlink, git gives the name of its target, so nothing outside the project is ever read.
             Some(branch) => {
                 let repo = context.project.require_repo()?;
-                repo.file_at(&repo.require_branch_tip(&branch).await?, &path, MAX_ARTIFACT_BYTES)
-                    .await?
+                let tip = repo.require_branch_tip(&branch).await?;
+                // A later task may have deleted it.
+                if !repo.paths_missing_from(&tip, std::slice::from_ref(&path)).await?.is_empty() {
+                    return Err(unknown());
+                }
+                repo.file_at(&tip, &path, MAX_ARTIFACT_BYTES).await?
             }
             None => {
                 let root = &context.project.root;
