@@ -129,7 +129,7 @@ declare namespace Api {
     busy: number;
     idle: number;
     health: "ready" | "resting" | "draining" | "logged_out" | "broken" | "missing";
-    errorBox: string | null;
+    trouble: string | null;
     rests_until: string | null;
   }
 

@@ -74,7 +74,7 @@ async function liveSessions({ connection }) {
 
 /** @param {App} app @param {Api.Agent} agent @param {number} jobs */
 function card(app, agent, jobs) {
-  const { name, busy, idle, health, errorBox, rests_until } = agent;
+  const { name, busy, idle, health, trouble, rests_until } = agent;
   const seats = agent.seats ?? jobs;
   const use = `${busy} busy and ${idle} idle, of ${count(seats, "seat")}`;
   return h(
@@ -95,7 +95,7 @@ function card(app, agent, jobs) {
       h("small", {}, use),
     ),
     facts([...spendOf(agent), ["Rests until", rests_until && moment(rests_until)]]),
-    errorBox && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, errorBox),
+    trouble && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, trouble),
     app.identity.role === "admin" && controls(app, agent),
   );
 }
