@@ -23,6 +23,7 @@ pub struct WorkQueue {
 
 /// One piece of work in the queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct QueueItem {
     pub id: String,
     pub state: QueueItemState,
@@ -37,6 +38,7 @@ pub struct QueueItem {
     /// The member that it is offered to or claimed by, or the agent or pod that it is for.
     pub owner: Option<String>,
     /// The time at which the claim expires.
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     pub until: Option<Timestamp>,
     /// The process whose exit ends the claim.
     pub pid: Option<u32>,
@@ -51,6 +53,7 @@ pub struct QueueItem {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum QueueItemState {
     Open,
@@ -63,6 +66,7 @@ pub enum QueueItemState {
 
 /// Who declined an item, and why.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct DeclineRecord {
     pub by: String,
     pub reason: String,

@@ -16,18 +16,23 @@ const MAX_OPEN_CALLS: usize = 256;
 
 /// One readable item of a transcript.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TranscriptItem {
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     pub at: Option<Timestamp>,
     pub kind: TranscriptItemKind,
     pub text: String,
     /// The id of the tool call, for a `Tool` or `Output` item. `status` is set only for a `Tool` item.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub call: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub status: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum TranscriptItemKind {
     Prompt,

@@ -1,19 +1,21 @@
 //! The daemon's live feeds of events, status and transcripts, which `server` sends to WebSocket subscribers. Each run
 //! is followed once, however many read it, and a slow reader only falls behind.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
 
 use super::own_thread::run_on_own_thread;
+use crate::acp::TranscriptItem;
 use crate::event::EventRecord;
-use crate::ids::RunId;
+use crate::ids::{RunId, TaskId};
 use crate::project::{
     Follower, Project, find_task_entry, latest_remarks, load_schedule, open_store,
 };
@@ -65,8 +67,38 @@ struct StatusSnapshot {
     listed_in: u64,
     counted_until: Option<Timestamp>,
     head: Map<String, Value>,
+    activities: BTreeMap<TaskId, String>,
     tasks: Vec<(u64, Value)>,
 }
+
+/// A notification of the `status` feed: a [`StatusReport`] with three more fields, and only the tasks that are new to
+/// the reader.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct StatusUpdate<'a> {
+    /// The report without its tasks.
+    #[serde(flatten)]
+    #[cfg_attr(test, ts(skip))]
+    head: &'a Map<String, Value>,
+    activities: &'a BTreeMap<TaskId, String>,
+    /// How many seconds ago the durations in this status were computed.
+    age: f64,
+    is_whole: bool,
+    #[cfg_attr(test, ts(skip))]
+    tasks: Vec<&'a Value>,
+}
+
+/// A notification of the `transcript` feed.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct TranscriptUpdate {
+    remarks: Vec<TranscriptItem>,
+}
+
+/// A notification of the `changes` feed, which says only that something may have changed.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct ChangeNotice {}
 
 impl Feeds {
     pub fn new(project: &Project) -> Result<Self> {
@@ -151,7 +183,7 @@ impl<T> FeedReader<T> {
     }
 }
 
-fn to_raw_json(value: &impl serde::Serialize) -> Result<RawJson> {
+fn to_raw_json(value: &impl Serialize) -> Result<RawJson> {
     Ok(to_raw_value(value)?.into())
 }
 
@@ -195,7 +227,7 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
     loop {
         let started_at = Instant::now();
         let is_owned = follower.catch_up(|record| schedule.apply(&record))?;
-        let activities = json!(follower.live_activity.clone().unwrap_or_default().activities);
+        let activities = follower.live_activity.clone().unwrap_or_default().activities;
         let has_changed =
             last_seen.replace((follower.seq, is_owned)) != Some((follower.seq, is_owned));
         let status = has_changed.then(|| json!(StatusReport::of(&schedule, &run, is_owned)));
@@ -216,8 +248,8 @@ async fn follow_status(run: RunDir, snapshot: watch::Sender<StatusSnapshot>) -> 
 
 impl StatusSnapshot {
     /// Stores a new status and activities. Returns whether anything has changed.
-    fn update(&mut self, status: Option<Value>, activities: Value) -> bool {
-        if status.is_none() && self.head.get("activities") == Some(&activities) {
+    fn update(&mut self, status: Option<Value>, activities: BTreeMap<TaskId, String>) -> bool {
+        if status.is_none() && self.activities == activities {
             return false;
         }
         self.revision += 1;
@@ -237,21 +269,12 @@ impl StatusSnapshot {
             }
             self.head = head;
         }
-        self.head.insert("activities".into(), activities);
+        self.activities = activities;
         true
     }
 
     /// What a reader that has seen `revision` lacks.
     fn since(&self, revision: u64) -> Result<RawJson> {
-        #[derive(serde::Serialize)]
-        struct StatusUpdate<'a> {
-            #[serde(flatten)]
-            head: &'a Map<String, Value>,
-            /// How many seconds ago the durations in this status were computed.
-            age: f64,
-            is_whole: bool,
-            tasks: Vec<&'a Value>,
-        }
         let tasks = self
             .tasks
             .iter()
@@ -259,6 +282,7 @@ impl StatusSnapshot {
             .map(|(_, task)| task);
         to_raw_json(&StatusUpdate {
             head: &self.head,
+            activities: &self.activities,
             age: self
                 .counted_until
                 .map_or(0.0, |then| Timestamp::now().duration_since(then).as_secs_f64()),
@@ -283,7 +307,7 @@ enum FeedPosition {
     },
     Transcript {
         run: RunDir,
-        task: crate::ids::TaskId,
+        task: TaskId,
         is_command: bool,
         watch: FolderWatcher,
         last: Option<RawJson>,
@@ -309,9 +333,10 @@ impl Subscription {
     /// Waits for the next notifications.
     pub async fn next(&mut self) -> Result<Vec<RawJson>> {
         match &mut self.0 {
-            FeedPosition::Changes(changes) => {
-                changes.changed().await.map(|()| to_raw_json(&json!({})).map(|it| vec![it]))?
-            }
+            FeedPosition::Changes(changes) => changes
+                .changed()
+                .await
+                .map(|()| to_raw_json(&ChangeNotice {}).map(|it| vec![it]))?,
             FeedPosition::Status { reader, revision } => {
                 let snapshot = reader
                     .latest
@@ -336,7 +361,8 @@ impl Subscription {
                 let task = task.clone();
                 let is_command = *is_command;
                 let latest = run_on_own_thread(move || async move {
-                    Ok(to_raw_json(&json!({"remarks": latest_remarks(&run, &task, is_command)}))?)
+                    let remarks = latest_remarks(&run, &task, is_command).into();
+                    Ok(to_raw_json(&TranscriptUpdate { remarks })?)
                 })
                 .await?;
                 if last.replace(latest.clone()).is_none_or(|last| last.get() != latest.get()) {
@@ -369,5 +395,28 @@ async fn next_events(
             return Ok(page.await?);
         }
         reader.changed().await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_update_has_the_report_then_its_own_fields_then_the_changed_tasks() {
+        let mut snapshot = StatusSnapshot::default();
+        let report = json!({"id": "r1", "tasks": [{"id": "a"}]});
+        assert!(snapshot.update(Some(report), BTreeMap::new()));
+        assert_eq!(
+            snapshot.since(0).unwrap().get(),
+            r#"{"id":"r1","activities":{},"age":0.0,"is_whole":true,"tasks":[{"id":"a"}]}"#
+        );
+
+        assert!(!snapshot.update(None, BTreeMap::new()));
+        assert!(snapshot.update(None, [(TaskId::new("a"), "reads".into())].into()));
+        assert_eq!(
+            snapshot.since(1).unwrap().get(),
+            r#"{"id":"r1","activities":{"a":"reads"},"age":0.0,"is_whole":false,"tasks":[]}"#
+        );
     }
 }

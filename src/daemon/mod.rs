@@ -15,6 +15,8 @@ pub mod tokens;
 
 pub use autostart::{ServiceManager, autostart_entry};
 pub use feeds::Subscription;
+#[cfg(test)]
+pub use feeds::{ChangeNotice, StatusUpdate, TranscriptUpdate};
 pub use handle::{DaemonHandle, HostCommand, stopping_error};
 pub use lock::{DaemonAddress, DaemonLock, address, checkout_name, file_path, lock};
 pub use own_thread::run_on_own_thread;

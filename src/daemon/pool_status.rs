@@ -9,6 +9,7 @@ use crate::event::Usage;
 use crate::ids::AgentName;
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct PoolStatus {
     pub jobs: usize,
     pub busy: usize,
@@ -20,6 +21,7 @@ pub struct PoolStatus {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct AgentState {
     pub name: AgentName,
     pub seats: Option<usize>,
@@ -28,6 +30,7 @@ pub struct AgentState {
     pub idle: usize,
     pub health: String,
     pub trouble: Option<String>,
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     pub rests_until: Option<Timestamp>,
     /// Since the daemon started.
     #[serde(flatten)]

@@ -11,6 +11,7 @@ use crate::text;
 
 /// The result of running one check.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct CheckResult {
     pub command: String,
     pub passed: bool,
@@ -24,6 +25,7 @@ pub struct CheckResult {
 
 /// How a task's work differs from what the checks asked for when it started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChangedChecks {
     /// The old tests that fail on the new code, or the commands that do if no test is named.
     pub failing: Vec<String>,

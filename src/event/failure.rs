@@ -10,6 +10,7 @@ use crate::text;
 
 /// Why a task, a check or one of our own steps failed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Failure {
     pub kind: FailureKind,
     /// What failed, in one line.

@@ -30,6 +30,7 @@ const NOTICE_TYPES: [&str; 4] = ["task_report", "ack", "close", "summary"];
 
 /// One message of a run's mail: a line in an inbox file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Message {
     pub id: String,
     pub from: String,
@@ -45,6 +46,7 @@ pub struct Message {
     pub created_at: String,
     /// The fields beyond the standard format: our own, and those of other tools.
     #[serde(flatten)]
+    #[cfg_attr(test, ts(skip))]
     pub extra_fields: Map<String, Value>,
 }
 
@@ -64,6 +66,7 @@ pub enum MessageAuthority {
 
 /// How a message was delivered to its agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(tag = "via", rename_all = "snake_case")]
 pub enum DeliveryMethod {
     Prompt { attempt: u32, session: Option<String> },

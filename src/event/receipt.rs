@@ -11,6 +11,7 @@ use crate::text;
 /// The record of what a task did. Only `summary`, `open_questions` and `claims` come from the agent: we observed
 /// the rest ourselves.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Receipt {
     pub summary: String,
     /// The first few changed files, according to git. `more_files` counts the rest.
@@ -26,17 +27,20 @@ pub struct Receipt {
     /// Each path of the task's `read_first`, and whether we saw the agent read it.
     pub pointers: Vec<(String, bool)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub changed_checks: Option<ChangedChecks>,
     /// The failing tests that did not count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_failures: Vec<String>,
     /// `None` for a command that ran outside the sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub sandbox: Option<SandboxRecord>,
 }
 
 /// What a receipt records about the sandbox that the task ran in.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SandboxRecord {
     /// The hash that `orchestrate sandbox` prints for the same policy.
     pub policy: String,

@@ -207,6 +207,7 @@ pub enum TaskEvent {
 
 /// What a task has taken a seat for. Events and the API give it the name `duty`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum SeatPurpose {
     #[default]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The tokens and money that were spent. `None` means unknown, which is not the same as zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Usage {
     pub tokens: Option<u64>,
     pub cost_usd: Option<f64>,

@@ -33,6 +33,7 @@ pub enum OpCaller {
     clap::ValueEnum,
     schemars::JsonSchema,
 )]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum TokenRole {
     /// Sees everything, and changes nothing

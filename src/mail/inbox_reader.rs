@@ -34,6 +34,7 @@ pub struct InboxLine {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct BadLine {
     pub file: String,
     pub line: u64,

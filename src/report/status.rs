@@ -19,6 +19,7 @@ use crate::text;
 use crate::work_queue::{QueueItem, QueueItemState};
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct StatusReport {
     pub version: u32,
     pub id: RunId,
@@ -51,6 +52,7 @@ pub struct StatusReport {
 }
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct FinalCheckStatus {
     pub commit: Option<Oid>,
     pub checks: usize,
@@ -59,6 +61,7 @@ pub struct FinalCheckStatus {
 }
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TaskStatus {
     pub id: TaskId,
     pub status: TaskState,
@@ -94,6 +97,7 @@ pub struct TaskStatus {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum TaskState {
@@ -109,11 +113,13 @@ pub enum TaskState {
 
 /// A line of `orchestrate runs`.
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunListing {
     pub id: RunId,
     pub status: RunStatus,
     pub name: String,
     pub branch: Option<String>,
+    #[cfg_attr(test, ts(as = "String"))]
     pub started_at: Timestamp,
     pub tasks: usize,
     pub done: usize,

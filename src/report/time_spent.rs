@@ -12,6 +12,7 @@ const MAX_STEPS_SHOWN: usize = 8;
 const MIN_SHOWN_DELAY_SECONDS: f64 = 0.5;
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TimeSpent {
     pub time: TimeBreakdown,
     pub critical_path: Vec<CriticalPathStep>,
@@ -19,6 +20,7 @@ pub struct TimeSpent {
 
 /// The run's time by what it was spent on, in seconds. The parts add up to the whole.
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TimeBreakdown {
     pub agents: f64,
     pub checks: f64,
@@ -27,6 +29,7 @@ pub struct TimeBreakdown {
 }
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct CriticalPathStep {
     pub task: TaskId,
     pub seconds: f64,

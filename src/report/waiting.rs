@@ -8,6 +8,7 @@ use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
 use crate::text;
 
 #[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RequestStatus {
     #[serde(flatten)]
     pub request: OpenRequest,

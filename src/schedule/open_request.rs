@@ -6,6 +6,7 @@ use crate::ids::RequestId;
 
 /// Something that a task waits for a person to answer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct OpenRequest {
     /// Absent for a signal, which is sent by its name, and for a permission request that 0.1.0 recorded.
     pub id: Option<RequestId>,
@@ -15,6 +16,7 @@ pub struct OpenRequest {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum RequestKind {
     Permission,

@@ -3,6 +3,8 @@
 
 mod assets;
 mod auth;
+#[cfg(test)]
+mod dashboard_types;
 mod error;
 mod headers;
 mod json_rpc;

@@ -163,7 +163,7 @@ test("mail, chat, the queue and ideas are read and written", async (t) => {
   await press(page, "Add");
   await sees(log, "A task for scripted");
   const { tasks } = await project.call("status", { run: "r1" });
-  assert(tasks.some((/** @type {Api.Task} */ task) => task.id === "q2"));
+  assert(tasks.some((/** @type {Api.TaskStatus} */ task) => task.id === "q2"));
 
   await page.getByLabel("Room", { exact: true }).selectOption("The whole project");
   await sees(log, "The queue is empty");

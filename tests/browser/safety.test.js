@@ -9,7 +9,7 @@ import { node, open, press, runIs, sees, startRun, visit } from "./rig.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 
-/** @param {Project} project @param {string} name @param {Api.Role} role */
+/** @param {Project} project @param {string} name @param {Api.TokenRole} role */
 async function createToken(project, name, role) {
   return JSON.parse(await project.orchestrate("token", "create", name, "--role", role, "--json"))
     .token;

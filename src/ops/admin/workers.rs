@@ -18,6 +18,7 @@ use crate::text;
 pub struct ListWorkers {}
 
 #[derive(Default, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct WorkerList {
     pub workers: Vec<WorkerState>,
     /// A warning for each worker that cannot be used.
@@ -25,6 +26,7 @@ pub struct WorkerList {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct WorkerState {
     pub name: String,
     pub state: &'static str,
@@ -37,6 +39,7 @@ pub struct WorkerState {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct OfferedAgent {
     pub name: AgentName,
     pub pods: Vec<String>,

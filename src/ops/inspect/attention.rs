@@ -18,20 +18,24 @@ const MAX_ITEMS_PER_RUN: usize = 1000;
 pub struct GetAttention {}
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Attention {
     pub items: Vec<AttentionItem>,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct AttentionItem {
     pub run: RunId,
     pub task: TaskId,
     /// The id to answer it by. A signal has no id.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub request: Option<RequestId>,
     pub kind: RequestKind,
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
     pub signal: Option<String>,
 }
 

@@ -23,6 +23,7 @@ pub struct GetResults {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunResults {
     pub branch: Option<String>,
     /// In Markdown.
@@ -31,6 +32,7 @@ pub struct RunResults {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Artifact {
     pub task: TaskId,
     pub path: String,
@@ -74,6 +76,7 @@ pub struct GetArtifact {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ArtifactContents {
     pub path: String,
     /// Absent if it is not text.

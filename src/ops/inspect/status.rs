@@ -37,6 +37,7 @@ impl Operation for GetStatus {
 pub struct ListRuns {}
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunList {
     pub runs: Vec<RunListing>,
     /// Why each run that is left out could not be read.
@@ -107,6 +108,7 @@ pub struct GetDiff {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunDiff {
     pub patch: String,
     pub is_cut: bool,

@@ -28,6 +28,7 @@ pub struct GetTask {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TaskDetail {
     #[serde(flatten)]
     pub status: TaskStatus,
@@ -40,7 +41,9 @@ pub struct TaskDetail {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct TimedCheck {
+    #[cfg_attr(test, ts(as = "String"))]
     pub at: Timestamp,
     #[serde(flatten)]
     pub result: CheckResult,

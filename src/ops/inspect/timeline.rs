@@ -22,18 +22,22 @@ pub struct GetTimeline {
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Timeline {
     pub spans: Vec<SeatSpan>,
 }
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SeatSpan {
     pub task: TaskId,
     pub agent: Option<AgentName>,
     /// The lowest number that was free at its start.
     pub seat: usize,
     pub duty: SeatPurpose,
+    #[cfg_attr(test, ts(as = "String"))]
     pub start: Timestamp,
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     pub end: Option<Timestamp>,
 }
 

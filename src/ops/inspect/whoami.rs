@@ -17,6 +17,7 @@ use crate::project::load_schedule;
 pub struct WhoAmI {}
 
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct CallerIdentity {
     pub name: String,
     /// For a person: their token's name, and their role.
@@ -32,6 +33,7 @@ pub struct CallerIdentity {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct WritablePaths {
     /// Absent if it may change any file that is not protected.
     pub writes: Option<Vec<String>>,

@@ -15,6 +15,7 @@ use crate::schedule::ExpectedRequest;
 
 /// What a control request has done.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ControlOutcome {
     pub run: String,
     pub status: RunStatus,

@@ -12,6 +12,7 @@ use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunAccepted {
     pub id: String,
     pub status: String,
@@ -94,6 +95,7 @@ impl OpContext {
 pub struct ListPlans {}
 
 #[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct PlanList {
     pub plans: Vec<String>,
 }

@@ -76,6 +76,7 @@ pub struct ChatHistory {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChatMessages {
     pub messages: Vec<Message>,
 }

@@ -10,6 +10,7 @@ use crate::event::{DeliveryMethod, Event, EventRecord, TaskEvent};
 use crate::ids::TaskId;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(rename_all = "snake_case")]
 pub enum DeliveryState {
     #[default]
@@ -21,8 +22,10 @@ pub enum DeliveryState {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct DeliveryStatus {
     pub state: DeliveryState,
+    #[cfg_attr(test, ts(as = "Option<String>"))]
     pub delivered_at: Option<Timestamp>,
     pub carrier: Option<DeliveryMethod>,
     pub reply: Option<String>,

@@ -36,6 +36,7 @@ pub struct MailSummary {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct MailroomSummary {
     pub name: String,
     pub task_id: String,
@@ -49,6 +50,7 @@ pub struct MailroomSummary {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct MemberCounts {
     pub name: String,
     pub sent: usize,

@@ -29,6 +29,7 @@ use crate::{dispatcher, text};
 const COLLECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Args, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 #[serde(default)]
 #[command(about = None, long_about = None)]
 pub struct MailScope {

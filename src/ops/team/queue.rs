@@ -93,6 +93,7 @@ pub struct QueueList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct QueueItems {
     pub items: Vec<QueueItem>,
 }

@@ -240,6 +240,7 @@ pub struct Broadcast {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct BroadcastResult {
     pub run: String,
     pub recipients: Vec<String>,

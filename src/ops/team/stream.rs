@@ -29,6 +29,7 @@ pub struct StreamAdd {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Idea {
     /// Its place in the stream, from 1.
     pub number: usize,
@@ -63,6 +64,7 @@ pub struct StreamList {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Ideas {
     pub ideas: Vec<Idea>,
 }

@@ -1,183 +1,161 @@
-// The parts of the server's answers that the page reads. Only the type checker loads this file.
+// Generated from the Rust types by src/server/dashboard_types.rs. Do not edit it, but run:
+//   UPDATE_API_TYPES=1 cargo test --lib dashboard_types
+// Only the type checker loads this file.
+// biome-ignore-all format: the generator lays it out
 
 declare namespace Api {
-  type Role = "viewer" | "operator" | "admin";
-  type RunState = "running" | "done" | "failed" | "paused" | "cancelled";
-  type TaskState =
-    "pending" | "running" | "waiting" | "done" | "failed" | "blocked" | "skipped" | "cancelled";
+  /** The result of each read-only method that the page calls. */
+  type Answers = {
+    whoami: CallerIdentity;
+    runs: RunList;
+    attention: Attention;
+    plans: PlanList;
+    task: TaskDetail;
+    diff: RunDiff;
+    timeline: Timeline;
+    results: RunResults;
+    artifact: ArtifactContents;
+    agents: PoolStatus;
+    workers: WorkerList;
+    sessions: SessionList;
+    mail_summary: MailroomSummary;
+    chat_history: ChatMessages;
+    queue_list: QueueItems;
+    stream_list: Ideas;
+  };
 
-  interface Identity {
-    name: string;
-    token: string | null;
-    role: Role;
-  }
+  /** What each subscription delivers. */
+  type Notifications = {
+    changes: ChangeNotice;
+    status: LiveStatus;
+    transcript: TranscriptUpdate;
+  };
 
-  interface Usage {
-    tokens: number | null;
-    cost_usd: number | null;
-  }
+  type LiveStatus = StatusReport & StatusUpdate;
 
-  interface RunListing {
-    id: string;
-    status: RunState;
-    name: string;
-    branch: string | null;
-    started_at: string;
-    tasks: number;
-    done: number;
-  }
+  type AgentName = string;
 
-  interface Run extends Usage {
-    id: string;
-    status: RunState;
-    reason: string | null;
-    name: string;
-    branch: string | null;
-    seconds: number;
-    started_by: string | null;
-    tasks: Task[];
-    activities: Record<string, string>;
-    age: number;
-    is_whole: boolean;
-  }
-
-  interface Task extends Usage {
-    id: string;
-    status: TaskState;
-    agent: string | null;
-    worker: string | null;
-    attempts: number;
-    commit: string | null;
-    ref: string | null;
-    error: string | null;
-    seconds: number;
-    can_hear: boolean;
-    unchecked: boolean;
-    changed_checks: ChangedChecks | null;
-    needs: string[];
-    group: string | null;
-    branch: string | null;
-    waiting_for: string | null;
-  }
-
-  interface TaskDetail extends Task {
-    title: string | null;
-    prompt: string;
-    outputs: string[];
-    receipt: Receipt | null;
-    checks: Check[];
-    log_tail: string | null;
-  }
-
-  interface Receipt {
-    summary: string;
-    files: string[];
-    more_files: number;
-    open_questions: string[];
-    verified: string[];
-    claims: string[];
-    proved_by: string | null;
-    approved_by: string | null;
-    pointers: [string, boolean][];
-    known_failures?: string[];
-  }
-
-  interface ChangedChecks {
-    failing: string[];
-    removed: string[];
-    files: string[];
-    reason: string | null;
-  }
-
-  interface Check {
-    at: string;
-    command: string;
-    passed: boolean;
-    flaky: boolean;
-    millis: number;
-  }
-
-  interface Remark {
-    at: string | null;
-    kind: "prompt" | "reply" | "thought" | "tool" | "output";
-    text: string;
-    call?: string;
-    status?: string;
-  }
-
-  interface AttentionItem {
-    run: string;
-    task: string;
-    request?: number;
-    kind: "permission" | "approval" | "review" | "signal" | "blocked";
-    text: string;
-    signal?: string;
-  }
-
-  interface Span {
-    task: string;
-    agent: string | null;
-    seat: number;
-    duty: string;
-    start: string;
-    end: string | null;
-  }
-
-  interface Agent extends Usage {
-    name: string;
+  type AgentState = {
+    name: AgentName;
     seats: number | null;
     busy: number;
     idle: number;
-    health: "ready" | "resting" | "draining" | "logged_out" | "broken" | "missing";
+    health: string;
     trouble: string | null;
     rests_until: string | null;
-  }
+    tokens: number | null;
+    cost_usd: number | null;
+  };
 
-  interface Worker {
-    name: string;
-    state: "ready" | "draining";
-    jobs: number;
-    busy: number;
-    agents: Pick<Agent, "name" | "health">[];
-  }
+  type Artifact = {
+    task: TaskId;
+    path: string;
+  };
 
-  interface Session {
+  type ArtifactContents = {
+    path: string;
+    text: string | null;
+    bytes: number;
+    is_cut: boolean;
+  };
+
+  type Attention = {
+    items: Array<AttentionItem>;
+  };
+
+  type AttentionItem = {
+    run: RunId;
+    task: TaskId;
+    request?: number;
+    kind: RequestKind;
+    text: string;
+    signal?: string;
+  };
+
+  type BadLine = {
+    file: string;
+    line: number;
+    problem: string;
+  };
+
+  type BroadcastResult = {
     run: string;
-    task: string;
+    recipients: Array<string>;
+  };
+
+  type CallerIdentity = {
+    name: string;
+    token: string | null;
+    role: TokenRole | null;
+    run: string | null;
+    task: string | null;
     agent: string | null;
-    session: string | null;
-    folder: string;
-    worker: string | null;
-    is_live: boolean;
-  }
+    pods: Array<string>;
+    worktree: string | null;
+    scope: WritablePaths | null;
+    unread: number;
+  };
 
-  interface Message {
-    id: string;
-    from: string;
-    by?: string;
-    to: string;
-    type: string;
-    subject: string;
-    body: string;
-    created_at: string;
-    /** Present if it only repeats an event of the run. */
-    derived?: string;
-  }
+  type ChangeNotice = Record<symbol, never>;
 
-  interface Item {
-    id: string;
-    state: "open" | "offered" | "claimed" | "task" | "done";
-    body: string;
-    from: string;
-    by: string | null;
-    created_at: string;
-    owner: string | null;
-    owner_by: string | null;
-    note: string | null;
-    declines: { by: string; reason: string }[];
-  }
+  type ChangedChecks = {
+    failing: Array<string>;
+    removed: Array<string>;
+    files: Array<string>;
+    reason: string | null;
+  };
 
-  interface Idea {
+  type ChatMessages = {
+    messages: Array<Message>;
+  };
+
+  type ControlOutcome = {
+    run: string;
+    status: RunStatus;
+    message: string;
+    next_step: string | null;
+  };
+
+  type CriticalPathStep = {
+    task: TaskId;
+    seconds: number;
+    queued_seconds: number;
+    waiting_seconds: number;
+  };
+
+  type DeclineRecord = {
+    by: string;
+    reason: string;
+  };
+
+  type DeliveryMethod = { "via": "prompt", attempt: number, session: string | null, } | { "via": "tool_call", tool: string, };
+
+  type DeliveryState = "queued" | "delivered" | "acknowledged" | "undeliverable";
+
+  type DeliveryStatus = {
+    state: DeliveryState;
+    delivered_at: string | null;
+    carrier: DeliveryMethod | null;
+    reply: string | null;
+    reason: string | null;
+  };
+
+  type Failure = {
+    kind: FailureKind;
+    message: string;
+    detail: string;
+  };
+
+  type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "agent" | "system" | "full_disk" | "killed" | "full_nats";
+
+  type FinalCheckStatus = {
+    commit: Oid | null;
+    checks: number;
+    failure: Failure | null;
+    log: string;
+  };
+
+  type Idea = {
     number: number;
     id: string;
     from: string;
@@ -185,57 +163,332 @@ declare namespace Api {
     text: string;
     created_at: string;
     item: string | null;
-  }
+  };
 
-  interface Diff {
+  type Ideas = {
+    ideas: Array<Idea>;
+  };
+
+  type MailScope = {
+    run: string | null;
+    global: boolean;
+    dir: string | null;
+  };
+
+  type MailroomSummary = {
+    name: string;
+    task_id: string;
+    total: number;
+    members: Array<MemberCounts>;
+    by_type: { [key in string]: number };
+    timeline: Array<Message>;
+    open_queries: Array<Message>;
+    open_blocks: Array<Message>;
+    bad_lines: Array<BadLine>;
+  };
+
+  type MemberCounts = {
+    name: string;
+    sent: number;
+    received: number;
+    unread: number;
+  };
+
+  type Message = {
+    id: string;
+    from: string;
+    to: string;
+    type: string;
+    priority: string;
+    subject: string;
+    body: string;
+    task_id: string;
+    artifacts: Array<string>;
+    created_at: string;
+  };
+
+  type OfferedAgent = {
+    name: AgentName;
+    pods: Array<string>;
+    seats: number | null;
+    health: string;
+  };
+
+  type Oid = string;
+
+  type PlanList = {
+    plans: Array<string>;
+  };
+
+  type PoolStatus = {
+    jobs: number;
+    busy: number;
+    agents: Array<AgentState>;
+    problem: string | null;
+    elsewhere: { [key in AgentName]: Usage };
+  };
+
+  type QueueItem = {
+    id: string;
+    state: QueueItemState;
+    subject: string;
+    body: string;
+    from: string;
+    by: string | null;
+    owner_by: string | null;
+    created_at: string;
+    owner: string | null;
+    until: string | null;
+    pid: number | null;
+    verify: Array<string>;
+    needs: Array<string>;
+    assigned_by: string | null;
+    declines: Array<DeclineRecord>;
+    note: string | null;
+  };
+
+  type QueueItemState = "open" | "offered" | "claimed" | "task" | "done";
+
+  type QueueItems = {
+    items: Array<QueueItem>;
+  };
+
+  type Receipt = {
+    summary: string;
+    files: Array<string>;
+    more_files: number;
+    open_questions: Array<string>;
+    verified: Array<string>;
+    claims: Array<string>;
+    proved_by: string | null;
+    approved_by: string | null;
+    pointers: Array<[string, boolean]>;
+    changed_checks?: ChangedChecks;
+    known_failures?: Array<string>;
+    sandbox?: SandboxRecord;
+  };
+
+  type RequestKind = "permission" | "approval" | "review" | "blocked" | "signal";
+
+  type RequestStatus = {
+    next_step: string;
+    id: number | null;
+    kind: RequestKind;
+    text: string;
+  };
+
+  type RunAccepted = {
+    id: string;
+    status: string;
+  };
+
+  type RunDiff = {
     patch: string;
     is_cut: boolean;
-  }
+  };
 
-  /** Which mailroom is meant: a run's, or the project's. */
-  type Mailroom = { run: string } | { global: true };
+  type RunId = string;
 
-  /** The result of each read-only method. */
-  interface Answers {
-    runs: { runs: RunListing[] };
-    attention: { items: AttentionItem[] };
-    plans: { plans: string[] };
-    task: TaskDetail;
-    diff: Diff;
-    timeline: { spans: Span[] };
-    results: {
-      branch: string | null;
-      summary: string;
-      artifacts: { task: string; path: string }[];
-    };
-    artifact: { path: string; text: string | null; bytes: number; is_cut: boolean };
-    agents: {
-      jobs: number;
-      busy: number;
-      agents: Agent[];
-      problem: string | null;
-      elsewhere: Record<string, Usage>;
-    };
-    workers: { workers: Worker[]; warnings: string[] };
-    sessions: { sessions: Session[] };
-    mail_summary: { members: { name: string }[]; total: number; timeline: Message[] };
-    chat_history: { messages: Message[] };
-    queue_list: { items: Item[] };
-    stream_list: { ideas: Idea[] };
-  }
+  type RunList = {
+    runs: Array<RunListing>;
+  };
 
-  /** What the page reads of the answer to a method that changes something. */
-  interface Outcome {
-    id?: string;
-    message?: string;
-    reason?: string | null;
-    next_step?: string | null;
-    recipients?: string[];
-  }
+  type RunListing = {
+    id: RunId;
+    status: RunStatus;
+    name: string;
+    branch: string | null;
+    started_at: string;
+    tasks: number;
+    done: number;
+  };
 
-  interface Notifications {
-    changes: object;
-    status: Run;
-    transcript: { remarks: Remark[] };
-  }
+  type RunResults = {
+    branch: string | null;
+    summary: string;
+    artifacts: Array<Artifact>;
+  };
+
+  type RunStatus = "running" | "done" | "failed" | "paused" | "cancelled";
+
+  type SandboxRecord = {
+    policy: string;
+    allowed_hosts: Array<string>;
+    refused_hosts: Array<string>;
+  };
+
+  type SeatPurpose = "work" | "list" | "plan" | "review" | "recheck" | "consult";
+
+  type SeatSpan = {
+    task: TaskId;
+    agent: AgentName | null;
+    seat: number;
+    duty: SeatPurpose;
+    start: string;
+    end: string | null;
+  };
+
+  type SessionInfo = {
+    run: RunId;
+    task: TaskId;
+    agent: AgentName | null;
+    session: string;
+    folder: string;
+    worker: string | null;
+    is_live: boolean;
+  };
+
+  type SessionList = {
+    sessions: Array<SessionInfo>;
+  };
+
+  type StatusReport = {
+    version: number;
+    id: RunId;
+    status: RunStatus;
+    reason: string | null;
+    name: string;
+    branch: string | null;
+    base: Oid | null;
+    left_out: number;
+    seconds: number;
+    final_check: FinalCheckStatus | null;
+    warnings: Array<string>;
+    queue: Array<QueueItem>;
+    started_by: string | null;
+    tasks: Array<TaskStatus>;
+    time: TimeBreakdown;
+    critical_path: Array<CriticalPathStep>;
+    tokens: number | null;
+    cost_usd: number | null;
+  };
+
+  type StatusUpdate = {
+    activities: { [key in TaskId]: string };
+    age: number;
+    is_whole: boolean;
+  };
+
+  type TaskDetail = {
+    title: string;
+    prompt: string;
+    outputs: Array<string>;
+    receipt: Receipt | null;
+    checks: Array<TimedCheck>;
+    log_tail: string;
+    id: TaskId;
+    status: TaskState;
+    agent: AgentName | null;
+    worker: string | null;
+    attempts: number;
+    commit: Oid | null;
+    ref: string | null;
+    error: string | null;
+    error_kind: FailureKind | null;
+    seconds: number;
+    can_hear: boolean;
+    unchecked: boolean;
+    changed_checks: ChangedChecks | null;
+    open_questions: Array<string>;
+    log: string | null;
+    needs: Array<TaskId>;
+    group: TaskId | null;
+    branch: string | null;
+    waiting_for: string | null;
+    next_step: string | null;
+    requests: Array<RequestStatus>;
+    tokens: number | null;
+    cost_usd: number | null;
+  };
+
+  type TaskId = string;
+
+  type TaskState = "pending" | "running" | "waiting" | "done" | "failed" | "blocked" | "skipped" | "cancelled";
+
+  type TaskStatus = {
+    id: TaskId;
+    status: TaskState;
+    agent: AgentName | null;
+    worker: string | null;
+    attempts: number;
+    commit: Oid | null;
+    ref: string | null;
+    error: string | null;
+    error_kind: FailureKind | null;
+    seconds: number;
+    can_hear: boolean;
+    unchecked: boolean;
+    changed_checks: ChangedChecks | null;
+    open_questions: Array<string>;
+    log: string | null;
+    needs: Array<TaskId>;
+    group: TaskId | null;
+    branch: string | null;
+    waiting_for: string | null;
+    next_step: string | null;
+    requests: Array<RequestStatus>;
+    tokens: number | null;
+    cost_usd: number | null;
+  };
+
+  type TimeBreakdown = {
+    agents: number;
+    checks: number;
+    waiting: number;
+    orchestrate: number;
+  };
+
+  type TimedCheck = {
+    at: string;
+    command: string;
+    passed: boolean;
+    flaky: boolean;
+    millis: number;
+    known_failures?: Array<string>;
+  };
+
+  type Timeline = {
+    spans: Array<SeatSpan>;
+  };
+
+  type TokenRole = "viewer" | "operator" | "admin";
+
+  type TranscriptItem = {
+    at: string | null;
+    kind: TranscriptItemKind;
+    text: string;
+    call?: string;
+    status?: string;
+  };
+
+  type TranscriptItemKind = "prompt" | "reply" | "thought" | "tool" | "output";
+
+  type TranscriptUpdate = {
+    remarks: Array<TranscriptItem>;
+  };
+
+  type Usage = {
+    tokens: number | null;
+    cost_usd: number | null;
+  };
+
+  type WorkerList = {
+    workers: Array<WorkerState>;
+    warnings: Array<string>;
+  };
+
+  type WorkerState = {
+    name: string;
+    state: string;
+    version: string;
+    jobs: number;
+    busy: number;
+    queued: number;
+    agents: Array<OfferedAgent>;
+  };
+
+  type WritablePaths = {
+    writes: Array<string> | null;
+    protect: Array<string>;
+  };
 }

@@ -19,7 +19,7 @@ import {
 /** @import { Child } from "../shared/dom.js" */
 /** @import { App } from "../shell/shell.js" */
 
-/** @type {Record<Api.Agent["health"], [Api.TaskState | Api.RunState, string]>} */
+/** @type {Record<Api.AgentState["health"], [Api.TaskState | Api.RunStatus, string]>} */
 const HEALTH = {
   ready: ["done", "Ready"],
   resting: ["waiting", "Resting"],
@@ -72,7 +72,7 @@ async function liveSessions({ connection }) {
   return answers.flatMap(({ sessions }) => sessions).filter((session) => session.is_live);
 }
 
-/** @param {App} app @param {Api.Agent} agent @param {number} jobs */
+/** @param {App} app @param {Api.AgentState} agent @param {number} jobs */
 function card(app, agent, jobs) {
   const { name, busy, idle, health, trouble, rests_until } = agent;
   const seats = agent.seats ?? jobs;
@@ -118,7 +118,7 @@ function spendOf(usage) {
   ];
 }
 
-/** @param {App} app @param {Api.Agent} agent */
+/** @param {App} app @param {Api.AgentState} agent */
 function controls({ connection }, { name, health }) {
   const drain = () => perform(connection, "agent_drain", { name }, `${name} takes no new task.`);
   const restart = () => {
@@ -165,7 +165,7 @@ function workersSection(app, signal) {
   return element;
 }
 
-/** @param {App} app @param {Api.Worker} worker */
+/** @param {App} app @param {Api.WorkerState} worker */
 function workerRow({ connection, identity }, { name, state, jobs, busy, agents }) {
   const drain = () => {
     const effect = h(
@@ -192,7 +192,7 @@ function workerRow({ connection, identity }, { name, state, jobs, busy, agents }
   );
 }
 
-/** @param {Api.Session} session */
+/** @param {Api.SessionInfo} session */
 function sessionRow({ run, task, agent, worker, folder }) {
   return h(
     "tr",

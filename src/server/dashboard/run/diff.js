@@ -23,7 +23,7 @@ export function diffView({ connection }, state, task, signal) {
   /** How many lines of a file the reader has asked for, by its path.
    * @type {Map<string, number>} */
   const asked = new Map();
-  /** @type {Api.Diff | undefined} */
+  /** @type {Api.RunDiff | undefined} */
   let diff;
   /** @type {FileChange[]} */
   let files = [];

@@ -62,7 +62,7 @@ function waiting(run, needs) {
   return h("a", attributes, mark("waiting"), h("span", "grow clip", words), "Answer");
 }
 
-/** @param {App} app @param {Api.Run} run @param {Map<Api.TaskState, number>} counts */
+/** @param {App} app @param {Api.LiveStatus} run @param {Map<Api.TaskState, number>} counts */
 function actions({ connection }, { id: run, status }, counts) {
   const resume = (/** @type {boolean} */ retry) =>
     perform(connection, "run_resume", { run, retry }, `Run ${run} goes on.`);

@@ -6,12 +6,12 @@ import { Observable } from "../shared/observable.js";
 
 export class RunState {
   /** The run's status. Every field except `tasks` is kept up to date.
-   * @type {Api.Run | undefined} */
+   * @type {Api.LiveStatus | undefined} */
   run;
   /** @type {ApiError | undefined} */
   apiError;
   /** In the plan's order.
-   * @type {Map<string, Api.Task>} */
+   * @type {Map<string, Api.TaskStatus>} */
   tasks = new Map();
   /** Goes up when the tasks or their needs change, and so the graph must be laid out again. */
   shape = 0;
@@ -29,14 +29,14 @@ export class RunState {
   }
 
   /** The clock of a running run or task goes on between updates.
-   * @param {Api.Run | Api.Task} subject */
+   * @param {Api.LiveStatus | Api.TaskStatus} subject */
   secondsOf({ status, seconds }) {
     if (status !== "running") return seconds;
     return Math.floor(seconds + (performance.now() - this.#countedUntil) / 1000);
   }
 
   /** What a task is doing, waits for, or failed at.
-   * @param {Api.Task} task */
+   * @param {Api.TaskStatus} task */
   activityOf({ id, status, waiting_for, error }) {
     if (waiting_for) return `waits for ${waiting_for}`;
     if (status !== "running") return error?.split("\n")[0] ?? "";
@@ -51,10 +51,10 @@ export class RunState {
     return counts;
   }
 
-  /** @param {Api.Run} run */
+  /** @param {Api.LiveStatus} run */
   #absorb(run) {
     const before = this.tasks;
-    const isReshaped = (/** @type {Api.Task} */ task) =>
+    const isReshaped = (/** @type {Api.TaskStatus} */ task) =>
       before.get(task.id)?.needs.join("\n") !== task.needs.join("\n");
     if (run.tasks.some(isReshaped) || (run.is_whole && run.tasks.length !== before.size))
       this.shape++;

@@ -35,7 +35,7 @@ export function listView(_app, state, signal) {
   const rows = h("div", { role: "list", "aria-label": "Tasks" });
   const scroller = h("div", "task-rows", rows);
 
-  /** @type {Api.Task[]} */
+  /** @type {Api.TaskStatus[]} */
   let matches = [];
   let drawnFrom = 0;
   /** It moves in steps, so most frames of a scroll have nothing to build. */
@@ -83,7 +83,7 @@ export function listView(_app, state, signal) {
   return h("div", "task-list", h("div", "toolbar row", search, filter), head, scroller);
 }
 
-/** @param {RunState} state @param {Api.Task} task @param {number} index @param {number} total */
+/** @param {RunState} state @param {Api.TaskStatus} task @param {number} index @param {number} total */
 function row(state, task, index, total) {
   const { id, status, agent, attempts, seconds } = task;
   const isChosen = id === route.value.query.get("task");

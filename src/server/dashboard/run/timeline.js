@@ -8,7 +8,7 @@ import { empty, errorMessage, iconButton, loading } from "../shared/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
-/** @typedef {{span: Api.Span, from: number, to: number}} Interval In seconds since the first began. */
+/** @typedef {{span: Api.SeatSpan, from: number, to: number}} Interval In seconds since the first began. */
 /** @typedef {{interval: Interval, left: number, right: number, size: number, state: string}} Bar */
 
 const LABEL_WIDTH = 72;
@@ -90,7 +90,7 @@ export function timelineView({ connection }, state, signal) {
   return h("div", { class: "timeline", style: `--label:${LABEL_WIDTH}px` }, scroller, controls);
 }
 
-/** @param {Api.Span[]} spans */
+/** @param {Api.SeatSpan[]} spans */
 function intervalsOf(spans) {
   const origin = spans.reduce((first, span) => Math.min(first, Date.parse(span.start)), Infinity);
   const since = (/** @type {string} */ iso) => (Date.parse(iso) - origin) / 1000;

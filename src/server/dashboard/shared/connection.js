@@ -33,7 +33,7 @@ export function toApiError(error) {
 /**
  * Asks over HTTP, because a browser does not say why a WebSocket was refused.
  * @param {string} token
- * @returns {Promise<Api.Identity | "refused" | "unreachable">}
+ * @returns {Promise<Api.CallerIdentity | "refused" | "unreachable">}
  */
 export async function identify(token) {
   // Anything else cannot be put in a header, or in the name of a subprotocol.
@@ -51,6 +51,11 @@ export async function identify(token) {
     return "unreachable";
   }
 }
+
+/**
+ * What the page may find in the answer to a method that changes something.
+ * @typedef {Partial<Api.ControlOutcome & Api.DeliveryStatus & Api.RunAccepted & Api.BroadcastResult>} Outcome
+ */
 
 /**
  * @typedef {object} Subscription
@@ -99,7 +104,7 @@ export class Connection {
     return this.#call(method, params);
   }
 
-  /** @param {string} method @param {object} params @returns {Promise<Api.Outcome>} */
+  /** @param {string} method @param {object} params @returns {Promise<Outcome>} */
   async mutate(method, params) {
     const outcome = await this.#call(method, params);
     // One's own action should show at once, and not with the next notification.

@@ -6,7 +6,7 @@ import { capitalized } from "./format.js";
 import { button, errorMessage, form, iconButton, mark, submitButton } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Connection } from "./connection.js" */
+/** @import { Connection, Outcome } from "./connection.js" */
 
 const MAX_TOASTS = 3;
 
@@ -40,7 +40,7 @@ export async function perform(connection, method, params, success) {
   }
 }
 
-/** @param {Api.Outcome} outcome @param {string} [success] */
+/** @param {Outcome} outcome @param {string} [success] */
 export function toastResult({ message, reason, next_step }, success) {
   const detail = reason ?? (next_step && `To continue: ${next_step}`);
   const text = message ?? success ?? (detail && "Sent.");

@@ -8,13 +8,13 @@ import { icon } from "./icons.js";
 /** @import { IconName } from "./icons.js" */
 /** @typedef {(event: Event) => unknown} Action */
 
-/** @param {Api.TaskState | Api.RunState} state @param {string} label */
+/** @param {Api.TaskState | Api.RunStatus} state @param {string} label */
 export function badge(state, label = state) {
   return h("span", { class: "badge", "data-state": state }, icon(state), capitalized(label));
 }
 
 /** A state by shape and colour, with its name for a screen reader.
- * @param {Api.TaskState | Api.RunState} state @param {string} label */
+ * @param {Api.TaskState | Api.RunStatus} state @param {string} label */
 export function mark(state, label = state) {
   const attributes = { class: "mark", "data-state": state, role: "img", "aria-label": label };
   return h("span", attributes, icon(state));

@@ -20,7 +20,7 @@ import { brand } from "./sign-in.js";
 /**
  * @typedef {object} App
  * @property {Connection} connection
- * @property {Api.Identity} identity
+ * @property {Api.CallerIdentity} identity
  * @property {boolean} canSteer
  * @property {Observable<Api.RunListing[] | null>} runs Newest first.
  * @property {Observable<Api.AttentionItem[] | null>} needs
@@ -34,7 +34,7 @@ const PAGES = new Map([
   ["team", { title: "Team", build: teamPage }],
 ]);
 
-/** @param {Connection} connection @param {Api.Identity} identity @param {AbortSignal} signal
+/** @param {Connection} connection @param {Api.CallerIdentity} identity @param {AbortSignal} signal
  * @param {() => void} signOut */
 export function shell(connection, identity, signal, signOut) {
   const app = openApp(connection, identity, signal);
@@ -80,7 +80,7 @@ export function shell(connection, identity, signal, signOut) {
   return element;
 }
 
-/** @param {Connection} connection @param {Api.Identity} identity @param {AbortSignal} signal */
+/** @param {Connection} connection @param {Api.CallerIdentity} identity @param {AbortSignal} signal */
 function openApp(connection, identity, signal) {
   /** @type {App} */
   const app = {

@@ -17,6 +17,12 @@ import {
 /** @import { Child } from "../shared/dom.js" */
 /** @import { App } from "../shell/shell.js" */
 
+/**
+ * A message, with the two extra fields that the page reads. The Rust type keeps them in a map.
+ * `derived` is present if the message only repeats an event of the run.
+ * @typedef {Api.Message & { by?: string, derived?: string }} Message
+ */
+
 const MAX_MESSAGES = 200;
 const MAX_SUGGESTIONS = 200;
 const MAX_UNFOLDED_LENGTH = 400;
@@ -32,7 +38,7 @@ export function messageCard(key, heading, at, ...body) {
   return h("article", { class: "post card", "data-key": key }, header, ...body);
 }
 
-/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function mailView({ connection, canSteer }, room, signal) {
   const log = teamLog("Mail");
   const members = h("datalist", { id: "members" });
@@ -75,7 +81,7 @@ export function senderName({ from, by }) {
   return (from === "user" && by) || from;
 }
 
-/** @param {Api.Message} message */
+/** @param {Message} message */
 function mailCard({ id, from, by, to, type, subject, body, created_at, derived }) {
   const heading = [
     h("b", {}, senderName({ from, by })),
@@ -95,10 +101,10 @@ function mailCard({ id, from, by, to, type, subject, body, created_at, derived }
   return messageCard(id, heading, created_at, words);
 }
 
-/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function chatView({ connection, canSteer }, room, signal) {
   const log = teamLog("Chat");
-  const line = (/** @type {Api.Message} */ { id, from, by, type, body, created_at }) =>
+  const line = (/** @type {Message} */ { id, from, by, type, body, created_at }) =>
     messageCard(
       id,
       [h("b", {}, senderName({ from, by })), type === "summary" && h("span", "tag", "decision")],

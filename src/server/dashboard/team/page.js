@@ -11,7 +11,7 @@ import { ideasView, queueView } from "./queue-and-ideas.js";
 /** A run's id starts with a mailCard or a digit, so this cannot collide with one. */
 const PROJECT = "_project";
 
-/** @type {Record<string, (app: App, room: Api.Mailroom, signal: AbortSignal) => HTMLElement[]>} */
+/** @type {Record<string, (app: App, room: Partial<Api.MailScope>, signal: AbortSignal) => HTMLElement[]>} */
 const VIEWS = { mail: mailView, chat: chatView, queue: queueView, ideas: ideasView };
 
 /** @param {App} app @param {AbortSignal} signal */

@@ -11,7 +11,7 @@ import { messageCard, senderName, teamLog } from "./mail-and-chat.js";
 
 const MAX_SHOWN = 300;
 
-/** @type {Record<Api.Item["state"], [Api.TaskState, string]>} */
+/** @type {Record<Api.QueueItem["state"], [Api.TaskState, string]>} */
 const ITEM_BADGES = {
   open: ["pending", "Open"],
   offered: ["waiting", "Offered to"],
@@ -20,7 +20,7 @@ const ITEM_BADGES = {
   done: ["done", "Done by"],
 };
 
-/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function queueView(app, room, signal) {
   const { connection, canSteer } = app;
   const log = teamLog("Queue");
@@ -52,12 +52,12 @@ export function queueView(app, room, signal) {
   return canSteer ? [log, composer] : [log];
 }
 
-/** @param {App} app @param {Api.Mailroom} room @param {Api.Item} item */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {Api.QueueItem} item */
 function itemCard(app, room, item) {
   const { id, state, owner, owner_by, body, note, declines, created_at } = item;
   const [tone, standing] = ITEM_BADGES[state];
   const name =
-    state === "task" && "run" in room
+    state === "task" && room.run
       ? h("a", { class: "link strong", href: taskLink(room.run, id) }, id)
       : h("b", {}, id);
   const heading = [
@@ -76,7 +76,7 @@ function itemCard(app, room, item) {
   );
 }
 
-/** @param {App} app @param {Api.Mailroom} room @param {Api.Item} item */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {Api.QueueItem} item */
 function itemActions({ connection, identity }, room, { id, state, owner, owner_by }) {
   /** @param {string} label @param {string} method */
   const step = (label, method) =>
@@ -108,7 +108,7 @@ function itemActions({ connection, identity }, room, { id, state, owner, owner_b
   return buttons.some(Boolean) && h("div", "row wrap", buttons);
 }
 
-/** @param {App} app @param {Api.Mailroom} room @param {AbortSignal} signal */
+/** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function ideasView({ connection, canSteer }, room, signal) {
   const log = teamLog("Ideas");
   const card = (/** @type {Api.Idea} */ { id, from, by, text, item, created_at }) => {

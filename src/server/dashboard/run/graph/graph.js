@@ -218,7 +218,7 @@ function chosenTask() {
   return route.value.query.get("task") ?? "";
 }
 
-/** @param {Api.Task} task */
+/** @param {Api.TaskStatus} task */
 function captionOf({ status, agent, seconds, unchecked, attempts }) {
   if (status !== "done") return [status, status === "running" && agent].filter(Boolean).join(" · ");
   const caveat = unchecked ? "unchecked" : attempts > 1 && `${attempts} attempts`;

@@ -54,7 +54,7 @@ export class Painter {
     }
   }
 
-  /** @param {Placed[]} nodes @param {Map<string, Api.Task>} tasks */
+  /** @param {Placed[]} nodes @param {Map<string, Api.TaskStatus>} tasks */
   paintTasks(nodes, tasks) {
     let current = "";
     for (const { id, x, y, width, height } of nodes) {

@@ -43,7 +43,7 @@ export function checks({ checks, log_tail, unchecked, changed_checks }) {
   const none = unchecked
     ? "The plan gives this task no check, so only the agent vouches for it."
     : "None of its own has run. Checks of the branch are in the run's results.";
-  const row = (/** @type {Api.Check} */ { at, command, passed, flaky, millis }) => [
+  const row = (/** @type {Api.TimedCheck} */ { at, command, passed, flaky, millis }) => [
     mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
     h("span", "mono grow", command),
     h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),

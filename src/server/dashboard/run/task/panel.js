@@ -118,7 +118,7 @@ export function taskPanel(app, state, id, signal) {
   return element;
 }
 
-/** @param {Api.Task} task @param {number} seconds */
+/** @param {Api.TaskStatus} task @param {number} seconds */
 function factsOf(task, seconds) {
   return facts([
     ["Agent", task.agent],
@@ -143,7 +143,7 @@ function cancel({ connection }, run, task) {
   );
 }
 
-/** @param {App} app @param {string} run @param {Api.Task} task */
+/** @param {App} app @param {string} run @param {Api.TaskStatus} task */
 function composer({ connection }, run, { id: task, status, agent, can_hear }) {
   const hasEnded = FINAL_STATES.includes(status);
   // A task that never started has no session to go on with.

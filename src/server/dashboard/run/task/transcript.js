@@ -23,7 +23,7 @@ export function transcriptView({ connection }, state, task, signal) {
     { class: "pane transcript", role: "log", "aria-label": "Transcript", tabindex: 0 },
     loading(),
   );
-  /** @type {Api.Remark[]} */
+  /** @type {Api.TranscriptItem[]} */
   let remarks = [];
   const redraw = oncePerFrame(signal, () => {
     const silence = "What the task is told, says and does appears here as it happens.";
@@ -45,9 +45,9 @@ export function transcriptView({ connection }, state, task, signal) {
   return element;
 }
 
-/** @param {Api.Remark[]} remarks */
+/** @param {Api.TranscriptItem[]} remarks */
 function entriesOf(remarks) {
-  /** @type {Api.Remark[]} */
+  /** @type {Api.TranscriptItem[]} */
   const joined = [];
   for (const remark of remarks) {
     const last = joined.at(-1);
@@ -64,7 +64,7 @@ function entriesOf(remarks) {
   });
 }
 
-/** @param {Api.Remark} remark */
+/** @param {Api.TranscriptItem} remark */
 function entryOf({ at, kind, text, call, status }) {
   /** @param {string} label @param {HTMLElement} body @param {boolean} open */
   const folded = (label, body, open) =>
