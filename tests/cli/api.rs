@@ -367,7 +367,8 @@ fn an_artifact_that_a_later_task_deleted_is_not_found() {
         "tasks.a = { run = 'touch a.txt', outputs = 'a.txt' }\ntasks.b = { run = 'rm a.txt', needs = 'a' }",
     );
     daemon.start("r", "plan.toml");
-    daemon.await_end("r", "done");
+    // The final check misses the output.
+    daemon.await_end("r", "failed");
     assert_eq!(daemon.rpc("artifact", json!({"path": "a.txt"})).json["error"]["code"], 404);
 }
 
