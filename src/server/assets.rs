@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn folders_types_and_other_paths_are_not_served() {
-        for name in ["", "shared", "api.d.ts", "missing.js", "../dashboard/main.js", "/main.js"] {
+        for name in ["", "common", "api.d.ts", "missing.js", "../dashboard/main.js", "/main.js"] {
             assert!(find(name).is_none(), "{name}");
         }
     }

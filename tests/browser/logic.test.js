@@ -2,9 +2,9 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { cost, duration, tokens } from "../../src/server/dashboard/common/format.js";
 import { computeLayout, overlaps } from "../../src/server/dashboard/run/graph/layout.js";
 import { parsePatch } from "../../src/server/dashboard/run/parse-patch.js";
-import { cost, duration, tokens } from "../../src/server/dashboard/shared/format.js";
 
 /** @param {number} seed */
 function randomGraph(seed) {

@@ -1,11 +1,11 @@
 // Finds a token that the server accepts, and then opens the dashboard with it.
 
-import { Connection, identify } from "./shared/connection.js";
-import { h, Slot } from "./shared/dom.js";
-import { toasts } from "./shared/overlays.js";
-import { loadPreference, savePreference } from "./shared/preferences.js";
-import { readRoute } from "./shared/router.js";
-import { applyTheme } from "./shared/theme.js";
+import { Connection, identify } from "./common/connection.js";
+import { h, Slot } from "./common/dom.js";
+import { toasts } from "./common/overlays.js";
+import { loadPreference, savePreference } from "./common/preferences.js";
+import { readRoute } from "./common/router.js";
+import { applyTheme } from "./common/theme.js";
 import { shell } from "./shell/shell.js";
 import { signIn, unreachable } from "./shell/sign-in.js";
 

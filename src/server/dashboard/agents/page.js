@@ -1,10 +1,10 @@
 // The Agents page: each agent's seats, health and spend, the workers, and the sessions that are open.
 
-import { h, show } from "../shared/dom.js";
-import { cost, count, moment, tokens } from "../shared/format.js";
-import { loadLive, loadLiveInto } from "../shared/live-updates.js";
-import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
-import { taskLink } from "../shared/router.js";
+import { h, show } from "../common/dom.js";
+import { cost, count, moment, tokens } from "../common/format.js";
+import { loadLive, loadLiveInto } from "../common/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../common/overlays.js";
+import { taskLink } from "../common/router.js";
 import {
   badge,
   button,
@@ -14,9 +14,9 @@ import {
   meter,
   pageHeader,
   table,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 
-/** @import { Child } from "../shared/dom.js" */
+/** @import { Child } from "../common/dom.js" */
 /** @import { App } from "../shell/shell.js" */
 
 /** @type {Record<Api.AgentState["health"], [Api.TaskState | Api.RunStatus, string]>} */

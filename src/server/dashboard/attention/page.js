@@ -1,9 +1,9 @@
 // The "Needs you" page: every request that waits for a person, with the buttons that answer it.
 
-import { h, show } from "../shared/dom.js";
-import { count } from "../shared/format.js";
-import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
-import { taskLink } from "../shared/router.js";
+import { h, show } from "../common/dom.js";
+import { count } from "../common/format.js";
+import { openFormDialog, perform, toastResult } from "../common/overlays.js";
+import { taskLink } from "../common/router.js";
 import {
   badge,
   button,
@@ -14,7 +14,7 @@ import {
   messageBox,
   pageHeader,
   submitButton,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 
 /** @import { App } from "../shell/shell.js" */
 

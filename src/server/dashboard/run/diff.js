@@ -1,9 +1,9 @@
 // What a task, or a whole run, has changed. A large patch is shown a part at a time.
 
-import { h, show } from "../shared/dom.js";
-import { count, number } from "../shared/format.js";
-import { loadLiveInto } from "../shared/live-updates.js";
-import { button, empty } from "../shared/widgets.js";
+import { h, show } from "../common/dom.js";
+import { count, number } from "../common/format.js";
+import { loadLiveInto } from "../common/live-updates.js";
+import { button, empty } from "../common/widgets.js";
 import { parsePatch } from "./parse-patch.js";
 
 /** @import { FileChange, Line } from "./parse-patch.js" */

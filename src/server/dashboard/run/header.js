@@ -1,10 +1,10 @@
 // The header of a run's page: its status, and the actions on the whole run.
 
-import { every, h, oncePerFrame, show } from "../shared/dom.js";
-import { capitalized, cost, count, duration, number, tokens } from "../shared/format.js";
-import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
-import { link, taskLink } from "../shared/router.js";
-import { badge, button, checkbox, facts, field, mark, meter } from "../shared/widgets.js";
+import { every, h, oncePerFrame, show } from "../common/dom.js";
+import { capitalized, cost, count, duration, number, tokens } from "../common/format.js";
+import { openFormDialog, perform, toastResult } from "../common/overlays.js";
+import { link, taskLink } from "../common/router.js";
+import { badge, button, checkbox, facts, field, mark, meter } from "../common/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */

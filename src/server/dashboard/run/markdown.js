@@ -1,8 +1,8 @@
 // Shows a run's summary. It reads only the Markdown that the summary is written in, and makes no
 // link or image, so nothing in an agent's text can become more than text.
 
-import { h } from "../shared/dom.js";
-import { table } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { table } from "../common/widgets.js";
 
 /** @type {Record<string, string>} */
 const ENTITIES = { "&lt;": "<", "&gt;": ">", "&amp;": "&", "&#8203;": "" };

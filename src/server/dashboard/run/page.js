@@ -1,8 +1,8 @@
 // The page of one run: its header, one of its tabs, and the task that is open beside it.
 
-import { h, Slot, show } from "../shared/dom.js";
-import { link, route } from "../shared/router.js";
-import { errorMessage, loading, tabs } from "../shared/widgets.js";
+import { h, Slot, show } from "../common/dom.js";
+import { link, route } from "../common/router.js";
+import { errorMessage, loading, tabs } from "../common/widgets.js";
 import { diffView } from "./diff.js";
 import { graphView } from "./graph/graph.js";
 import { runHeader } from "./header.js";

@@ -1,15 +1,15 @@
 // A run's Results tab: its branch, its artifacts and its summary.
 
-import { toApiError } from "../shared/connection.js";
-import { h, show } from "../shared/dom.js";
-import { count, number } from "../shared/format.js";
-import { icon } from "../shared/icons.js";
-import { loadLiveInto } from "../shared/live-updates.js";
-import { copy, openDialog } from "../shared/overlays.js";
-import { button, errorMessage, iconButton, loading } from "../shared/widgets.js";
+import { toApiError } from "../common/connection.js";
+import { h, show } from "../common/dom.js";
+import { count, number } from "../common/format.js";
+import { icon } from "../common/icons.js";
+import { loadLiveInto } from "../common/live-updates.js";
+import { copy, openDialog } from "../common/overlays.js";
+import { button, errorMessage, iconButton, loading } from "../common/widgets.js";
 import { markdown } from "./markdown.js";
 
-/** @import { Connection } from "../shared/connection.js" */
+/** @import { Connection } from "../common/connection.js" */
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
 

@@ -1,8 +1,8 @@
 // The current state of one run, put together from the server's whole and partial updates.
 
-import { Observable } from "../shared/observable.js";
+import { Observable } from "../common/observable.js";
 
-/** @import { Connection, ApiError } from "../shared/connection.js" */
+/** @import { Connection, ApiError } from "../common/connection.js" */
 
 export class RunState {
   /** The run's status. Every field except `tasks` is kept up to date.

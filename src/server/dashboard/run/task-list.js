@@ -1,9 +1,9 @@
 // The run's tasks as rows that can be filtered. Only the rows in view are elements.
 
-import { h, oncePerFrame, onResize, show } from "../shared/dom.js";
-import { capitalized, cost, duration, number, tokens } from "../shared/format.js";
-import { route, taskLink } from "../shared/router.js";
-import { empty, mark, option } from "../shared/widgets.js";
+import { h, oncePerFrame, onResize, show } from "../common/dom.js";
+import { capitalized, cost, duration, number, tokens } from "../common/format.js";
+import { route, taskLink } from "../common/router.js";
+import { empty, mark, option } from "../common/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */

@@ -1,10 +1,10 @@
 // A run's Timeline tab: which task held each seat, and when.
 
-import { every, h, oncePerFrame, onResize, show } from "../shared/dom.js";
-import { count, duration } from "../shared/format.js";
-import { loadLive } from "../shared/live-updates.js";
-import { route, taskLink } from "../shared/router.js";
-import { empty, errorMessage, iconButton, loading } from "../shared/widgets.js";
+import { every, h, oncePerFrame, onResize, show } from "../common/dom.js";
+import { count, duration } from "../common/format.js";
+import { loadLive } from "../common/live-updates.js";
+import { route, taskLink } from "../common/router.js";
+import { empty, errorMessage, iconButton, loading } from "../common/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */

@@ -1,9 +1,9 @@
 // The Runs page, which lists every run of the project.
 
-import { h, show } from "../shared/dom.js";
-import { count, number } from "../shared/format.js";
-import { newRunButton } from "../shared/new-run-dialog.js";
-import { link } from "../shared/router.js";
+import { h, show } from "../common/dom.js";
+import { count, number } from "../common/format.js";
+import { newRunButton } from "../common/new-run-dialog.js";
+import { link } from "../common/router.js";
 import {
   badge,
   button,
@@ -13,7 +13,7 @@ import {
   pageHeader,
   table,
   time,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 
 /** @import { App } from "../shell/shell.js" */
 

@@ -1,9 +1,9 @@
 // Shortcuts that work on every page.
 
-import { h } from "../shared/dom.js";
-import { startRun } from "../shared/new-run-dialog.js";
-import { openDialog } from "../shared/overlays.js";
-import { link, route } from "../shared/router.js";
+import { h } from "../common/dom.js";
+import { startRun } from "../common/new-run-dialog.js";
+import { openDialog } from "../common/overlays.js";
+import { link, route } from "../common/router.js";
 
 /** @import { App } from "./shell.js" */
 

@@ -2,20 +2,20 @@
 
 import { agentsPage } from "../agents/page.js";
 import { attentionPage } from "../attention/page.js";
+import { h, Slot, show } from "../common/dom.js";
+import { loadLive } from "../common/live-updates.js";
+import { Observable } from "../common/observable.js";
+import { toast } from "../common/overlays.js";
+import { route } from "../common/router.js";
+import { button, empty, iconButton, mark } from "../common/widgets.js";
 import { runPage } from "../run/page.js";
 import { runsPage } from "../runs/page.js";
-import { h, Slot, show } from "../shared/dom.js";
-import { loadLive } from "../shared/live-updates.js";
-import { Observable } from "../shared/observable.js";
-import { toast } from "../shared/overlays.js";
-import { route } from "../shared/router.js";
-import { button, empty, iconButton, mark } from "../shared/widgets.js";
 import { teamPage } from "../team/page.js";
 import { listenForShortcuts } from "./keyboard.js";
 import { sidebar } from "./sidebar.js";
 import { brand } from "./sign-in.js";
 
-/** @import { Connection, ApiError } from "../shared/connection.js" */
+/** @import { Connection, ApiError } from "../common/connection.js" */
 
 /**
  * @typedef {object} App

@@ -1,16 +1,16 @@
 // The sidebar: links to the pages and the latest runs, and who is signed in.
 
-import { h, show } from "../shared/dom.js";
-import { number } from "../shared/format.js";
-import { icon } from "../shared/icons.js";
-import { newRunButton } from "../shared/new-run-dialog.js";
-import { link, route } from "../shared/router.js";
-import { switchTheme } from "../shared/theme.js";
-import { iconButton, mark } from "../shared/widgets.js";
+import { h, show } from "../common/dom.js";
+import { number } from "../common/format.js";
+import { icon } from "../common/icons.js";
+import { newRunButton } from "../common/new-run-dialog.js";
+import { link, route } from "../common/router.js";
+import { switchTheme } from "../common/theme.js";
+import { iconButton, mark } from "../common/widgets.js";
 import { showShortcuts } from "./keyboard.js";
 import { brand } from "./sign-in.js";
 
-/** @import { Child } from "../shared/dom.js" */
+/** @import { Child } from "../common/dom.js" */
 /** @import { App } from "./shell.js" */
 
 const MAX_RUNS = 12;

@@ -1,7 +1,7 @@
 // The sign-in screen, and the screen for a server that cannot be reached.
 
-import { h } from "../shared/dom.js";
-import { empty, errorMessage, field, form, submitButton } from "../shared/widgets.js";
+import { h } from "../common/dom.js";
+import { empty, errorMessage, field, form, submitButton } from "../common/widgets.js";
 
 export function brand() {
   const logo = h("img", { src: "/assets/logo.svg", alt: " ", "aria-hidden": "true" });

@@ -1,9 +1,9 @@
 // The Mail and Chat tabs of the Team page.
 
-import { h, show, showLog } from "../shared/dom.js";
-import { number } from "../shared/format.js";
-import { loadLiveInto } from "../shared/live-updates.js";
-import { perform } from "../shared/overlays.js";
+import { h, show, showLog } from "../common/dom.js";
+import { number } from "../common/format.js";
+import { loadLiveInto } from "../common/live-updates.js";
+import { perform } from "../common/overlays.js";
 import {
   checkbox,
   empty,
@@ -12,9 +12,9 @@ import {
   option,
   submitButton,
   time,
-} from "../shared/widgets.js";
+} from "../common/widgets.js";
 
-/** @import { Child } from "../shared/dom.js" */
+/** @import { Child } from "../common/dom.js" */
 /** @import { App } from "../shell/shell.js" */
 
 /**

@@ -1,8 +1,8 @@
 // The page of one mailroom, a run's or the project's: its mail, chat, queue and ideas.
 
-import { h, Slot, show } from "../shared/dom.js";
-import { link, route } from "../shared/router.js";
-import { loading, option, pageHeader, tabs } from "../shared/widgets.js";
+import { h, Slot, show } from "../common/dom.js";
+import { link, route } from "../common/router.js";
+import { loading, option, pageHeader, tabs } from "../common/widgets.js";
 import { chatView, mailView } from "./mail-and-chat.js";
 import { ideasView, queueView } from "./queue-and-ideas.js";
 

@@ -1,10 +1,10 @@
 // The Queue and Ideas tabs of the Team page.
 
-import { h, showLog } from "../shared/dom.js";
-import { loadLiveInto } from "../shared/live-updates.js";
-import { openFormDialog, perform, toastResult } from "../shared/overlays.js";
-import { taskLink } from "../shared/router.js";
-import { badge, button, empty, field, form, messageBox, submitButton } from "../shared/widgets.js";
+import { h, showLog } from "../common/dom.js";
+import { loadLiveInto } from "../common/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../common/overlays.js";
+import { taskLink } from "../common/router.js";
+import { badge, button, empty, field, form, messageBox, submitButton } from "../common/widgets.js";
 import { messageCard, senderName, teamLog } from "./mail-and-chat.js";
 
 /** @import { App } from "../shell/shell.js" */

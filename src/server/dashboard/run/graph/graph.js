@@ -1,10 +1,10 @@
 // The run's tasks as a live graph. Only those in view, and large enough to read, are elements.
 
-import { h, oncePerFrame, onResize, show } from "../../shared/dom.js";
-import { duration } from "../../shared/format.js";
-import { route, taskLink } from "../../shared/router.js";
-import { theme } from "../../shared/theme.js";
-import { iconButton, mark } from "../../shared/widgets.js";
+import { h, oncePerFrame, onResize, show } from "../../common/dom.js";
+import { duration } from "../../common/format.js";
+import { route, taskLink } from "../../common/router.js";
+import { theme } from "../../common/theme.js";
+import { iconButton, mark } from "../../common/widgets.js";
 import { Camera } from "./camera.js";
 import { computeLayout, middleOf, overlaps } from "./layout.js";
 import { Painter } from "./painter.js";

@@ -1,7 +1,7 @@
 // Paints what need not be elements: edges, frames, and tasks that are too small to read.
 
-import { h } from "../../shared/dom.js";
-import { count } from "../../shared/format.js";
+import { h } from "../../common/dom.js";
+import { count } from "../../common/format.js";
 import { GAP, middleOf, overlaps } from "./layout.js";
 
 /** @import { Camera } from "./camera.js" */

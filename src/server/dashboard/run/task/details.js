@@ -1,11 +1,11 @@
 // The panes of a task that show its checks, its receipt and its prompt.
 
-import { h } from "../../shared/dom.js";
-import { duration, number } from "../../shared/format.js";
-import { taskLink } from "../../shared/router.js";
-import { empty, mark, time } from "../../shared/widgets.js";
+import { h } from "../../common/dom.js";
+import { duration, number } from "../../common/format.js";
+import { taskLink } from "../../common/router.js";
+import { empty, mark, time } from "../../common/widgets.js";
 
-/** @import { Child } from "../../shared/dom.js" */
+/** @import { Child } from "../../common/dom.js" */
 
 const MAX_NEEDS = 50;
 

@@ -1,12 +1,12 @@
 // The panel of one task: its status, its open requests, its panes, and a box to write to it.
 
 import { attentionCard } from "../../attention/page.js";
-import { every, h, Slot, show } from "../../shared/dom.js";
-import { cost, duration, tokens } from "../../shared/format.js";
-import { icon } from "../../shared/icons.js";
-import { loadLiveInto } from "../../shared/live-updates.js";
-import { openFormDialog, perform, toastResult } from "../../shared/overlays.js";
-import { link, route, taskLink } from "../../shared/router.js";
+import { every, h, Slot, show } from "../../common/dom.js";
+import { cost, duration, tokens } from "../../common/format.js";
+import { icon } from "../../common/icons.js";
+import { loadLiveInto } from "../../common/live-updates.js";
+import { openFormDialog, perform, toastResult } from "../../common/overlays.js";
+import { link, route, taskLink } from "../../common/router.js";
 import {
   badge,
   button,
@@ -17,12 +17,12 @@ import {
   messageBox,
   submitButton,
   tabs,
-} from "../../shared/widgets.js";
+} from "../../common/widgets.js";
 import { diffView } from "../diff.js";
 import { checks, promptPane, receipt } from "./details.js";
 import { transcriptView } from "./transcript.js";
 
-/** @import { Child } from "../../shared/dom.js" */
+/** @import { Child } from "../../common/dom.js" */
 /** @import { RunState } from "../state.js" */
 /** @import { App } from "../../shell/shell.js" */
 /** @typedef {(app: App, state: RunState, id: string, signal: AbortSignal) => HTMLElement} Pane */

@@ -1,7 +1,7 @@
 // A task's live transcript: its prompts, replies and tool calls.
 
-import { h, oncePerFrame, show, showLog } from "../../shared/dom.js";
-import { empty, errorMessage, loading, mark, time } from "../../shared/widgets.js";
+import { h, oncePerFrame, show, showLog } from "../../common/dom.js";
+import { empty, errorMessage, loading, mark, time } from "../../common/widgets.js";
 
 /** @import { RunState } from "../state.js" */
 /** @import { App } from "../../shell/shell.js" */
