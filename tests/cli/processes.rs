@@ -72,7 +72,8 @@ fn no_process_survives_our_sigkill() {
         for (place, project) in in_each_place("sh $NOTES/strays.sh; sh $NOTES/hold.sh", "") {
             scope.spawn(move || {
                 let running = project.start_and_hold(&[]);
-                assert_eq!(project.note("pids").len(), 3, "{place}");
+                // `setup` also runs on the base, beside the task's.
+                assert!(project.note("pids").len() >= 3, "{place}");
                 project.crash(running);
             });
         }
