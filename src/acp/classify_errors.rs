@@ -37,6 +37,8 @@ const OUTAGE_PHRASES: [(FailureKind, &[&str]); 3] = [
             "authentication error",
             "invalid api key",
             "incorrect api key",
+            "invalid x api key",
+            "api key not valid",
             "not logged in",
             "please run login",
             "please log in",
@@ -109,6 +111,11 @@ pub fn classify_start_failure(failure: Failure) -> Failure {
     }
 }
 
+/// Whether a JSON-RPC error blames the MCP servers that the request named.
+pub fn is_about_mcp(error: &Value) -> bool {
+    error.to_string().to_lowercase().contains("mcp")
+}
+
 /// Converts a JSON-RPC error to a failure. The cause is often only in `data`, so that is read and shown too.
 pub fn failure_from_rpc_error(method: &str, error: &Value) -> Failure {
     let message = error["message"].as_str().unwrap_or("no message");
@@ -116,7 +123,11 @@ pub fn failure_from_rpc_error(method: &str, error: &Value) -> Failure {
     let text = format!("{message}{}", data.unwrap_or_default());
     let by_code = (error["code"] == AUTH_REQUIRED).then_some(FailureKind::Login);
     // Some agents use the code for "authentication required" for any error.
-    let kind = classify_outage(&text).or(by_code).unwrap_or(FailureKind::Agent);
+    // Some give the HTTP status of the model's API as the code.
+    let by_status = error["code"].as_u64().and_then(|status| classify_outage(&status.to_string()));
+    let by_model = (error["data"]["errorKind"] == "model_not_found").then_some(FailureKind::Config);
+    let kind =
+        by_model.or(by_status).or(classify_outage(&text)).or(by_code).unwrap_or(FailureKind::Agent);
     Failure::new(kind, format!("`{method}` failed: {text}"))
 }
 
@@ -131,6 +142,9 @@ mod tests {
         let internal = |data| json!({"code": -32603, "message": "Internal error", "data": data});
         for (error, kind) in [
             (json!({"code": -32000, "message": "Sign in"}), FailureKind::Login),
+            (json!({"code": 429, "message": "Slow down"}), FailureKind::Quota),
+            (json!({"code": 400, "message": "API key not valid."}), FailureKind::Login),
+            (internal(json!({"errorKind": "model_not_found"})), FailureKind::Config),
             (internal(json!({"errorKind": "rate_limit"})), FailureKind::Quota),
             (internal(json!({"errorKind": "server_error"})), FailureKind::Overload),
             (internal(json!({"info": {"http_status_code": 429}})), FailureKind::Quota),

@@ -11,9 +11,11 @@ use super::codec::RpcFrame;
 use super::connection::AgentConnection;
 use super::session_updates::{Activity, SessionUpdates};
 use super::transcript_writer::TranscriptWriter;
+use super::turn_tokens::TurnTokens;
 use super::{
     AgentRequest, ClientResponse, PermissionDecision, RequestError, Responder, classify_errors,
 };
+use crate::agents::ProtocolQuirks;
 use crate::event::{Failure, FailureKind};
 use crate::process::awake_clock::timeout;
 use crate::process::{LaunchSpec, Log, SupervisedChild};
@@ -22,11 +24,17 @@ use crate::text;
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;
 
+/// The notification in which the scripts that we add to an agent report tokens, where the agent's own count is wrong.
+const USAGE_METHOD: &str = "_orchestrate/usage";
+
 /// The connection to one agent process, with its current session and turn.
 pub struct AcpClient {
     pub(super) connection: AgentConnection,
     /// The agent's answer to `initialize`.
     pub(super) initialize_response: Value,
+    pub(super) quirks: &'static ProtocolQuirks,
+    /// Set once the agent is known to take no MCP servers.
+    pub(super) refuses_mcp: bool,
     pub(super) session: Option<String>,
     pub(super) updates: SessionUpdates,
     /// The id of the prompt that is being answered.
@@ -44,7 +52,7 @@ pub enum Incoming {
     RequestWithdrawn,
     TurnEnded {
         end: TurnEnd,
-        tokens: Option<u64>,
+        tokens: Option<TurnTokens>,
     },
 }
 
@@ -57,14 +65,17 @@ pub enum TurnEnd {
 impl AcpClient {
     pub async fn start(
         launch: &LaunchSpec,
+        quirks: &'static ProtocolQuirks,
         transcript: Log,
         time_limit: Duration,
     ) -> Result<Self, Failure> {
         let mut client = Self {
             connection: AgentConnection::open(launch, transcript)?,
             initialize_response: Value::Null,
+            quirks,
+            refuses_mcp: false,
             session: None,
-            updates: SessionUpdates::default(),
+            updates: SessionUpdates::new(quirks),
             turn: None,
             cancelled: false,
             open_requests: Vec::new(),
@@ -77,7 +88,9 @@ impl AcpClient {
     }
 
     async fn initialize(&mut self, time_limit: Duration) -> Result<(), Failure> {
-        let files = acp::FileSystemCapabilities::new().read_text_file(true).write_text_file(true);
+        let offered = self.quirks.uses_our_files;
+        let files =
+            acp::FileSystemCapabilities::new().read_text_file(offered).write_text_file(offered);
         let request = acp::InitializeRequest::new(ProtocolVersion::V1)
             .client_capabilities(acp::ClientCapabilities::new().fs(files).terminal(true))
             .client_info(acp::Implementation::new("orchestrate", env!("CARGO_PKG_VERSION")));
@@ -89,6 +102,11 @@ impl AcpClient {
                 format!("the agent speaks ACP protocol version {version}, and we speak version 1"),
             )),
         }
+    }
+
+    /// The version that the agent says it has.
+    pub fn version(&self) -> Option<&str> {
+        self.initialize_response["agentInfo"]["version"].as_str()
     }
 
     pub fn process(&mut self) -> &mut SupervisedChild {
@@ -150,6 +168,16 @@ impl AcpClient {
 
     pub fn reply(&self) -> &str {
         self.updates.reply()
+    }
+
+    /// The last of the messages that make up the reply.
+    pub fn last_message(&self) -> &str {
+        self.updates.last_message()
+    }
+
+    /// The tokens that the turn which is under way has reported. `None` between turns.
+    pub fn tokens_so_far(&self) -> Option<TurnTokens> {
+        self.updates.tokens_so_far().filter(|_| self.is_in_turn())
     }
 
     pub fn used_tools(&self) -> bool {
@@ -225,6 +253,12 @@ impl AcpClient {
             {
                 Incoming::Update(self.updates.apply(&params["update"]))
             }
+            RpcFrame::Notification { method, params }
+                if method == USAGE_METHOD && self.is_current_session(&params) =>
+            {
+                self.updates.add_tokens(&params["usage"]);
+                Incoming::Update(None)
+            }
             RpcFrame::Notification { method, params } if method == "$/cancel_request" => {
                 let withdrawn =
                     self.open_requests.iter().find(|open| open.id == params["requestId"]);
@@ -236,8 +270,9 @@ impl AcpClient {
             RpcFrame::Response { id, result } if Some(&id) == self.turn.as_ref() => {
                 self.turn = None;
                 self.cancel_open_requests();
+                let in_response = || TurnTokens::read(&result.as_ref().ok()?["usage"], self.quirks);
                 let tokens =
-                    result.as_ref().ok().and_then(|response| tokens_used(&response["usage"]));
+                    self.updates.tokens.or_else(in_response).or(self.updates.request_tokens);
                 Incoming::TurnEnded { end: self.turn_end(result), tokens }
             }
             _ => Incoming::Update(None),
@@ -250,6 +285,11 @@ impl AcpClient {
         let is_current_session = self.is_current_session(&params);
         let error = match AgentRequest::parse(method, params, &self.updates) {
             Err(error) => error,
+            Ok(AgentRequest::ReadFile { .. } | AgentRequest::WriteFile { .. })
+                if !self.quirks.uses_our_files =>
+            {
+                RequestError::UnknownMethod
+            }
             Ok(_) if !is_current_session => RequestError::NotFound("no such session".into()),
             // Outside a turn the worktree is being checked, or belongs to another task.
             Ok(_) if self.turn.is_none() || self.cancelled => RequestError::Cancelled,
@@ -309,9 +349,4 @@ impl AcpClient {
         };
         TurnEnd::Failed(Failure::new(kind, message))
     }
-}
-
-fn tokens_used(usage: &Value) -> Option<u64> {
-    let sum = || usage["inputTokens"].as_u64()?.checked_add(usage["outputTokens"].as_u64()?);
-    usage["totalTokens"].as_u64().or_else(sum)
 }

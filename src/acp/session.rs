@@ -1,43 +1,18 @@
 //! Opens, restores, configures and closes an agent's ACP session, including login and the choice of model and mode.
 //! An agent process has one session at a time. `pool` calls it for a seat.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use agent_client_protocol_schema::v1 as acp;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
+use super::session_options::{SessionOption, selection};
+use super::session_setup::SessionSetup;
 use super::session_updates::SessionUpdates;
 use super::{AcpClient, classify_errors};
 use crate::agents::Agent;
 use crate::event::{Failure, FailureKind};
-use crate::ids::{RunId, TaskId};
-use crate::text;
-
-/// The name of our own MCP server.
-pub const MCP_SERVER_NAME: &str = "orchestrate";
-
-/// The program and environment with which an agent starts our MCP server.
-pub struct McpServerCommand {
-    pub program: PathBuf,
-    pub env: Vec<(&'static str, String)>,
-}
-
-/// Everything that is needed to open or restore a session.
-pub struct SessionSetup<'a> {
-    pub agent: &'a Agent,
-    pub mode: Option<&'a str>,
-    /// If set, `mode` is ignored for an agent that offers no modes. Otherwise that is an error.
-    pub is_mode_optional: bool,
-    pub cwd: &'a Path,
-    /// Further folders that the agent's own sandbox should let it write to.
-    pub extra_writable_dirs: Vec<PathBuf>,
-    pub mcp_server: McpServerCommand,
-    pub run: &'a RunId,
-    pub task: &'a TaskId,
-    /// The time limit for each call to the agent.
-    pub call_timeout: Duration,
-}
 
 impl AcpClient {
     pub fn session(&self) -> Option<&str> {
@@ -45,19 +20,17 @@ impl AcpClient {
     }
 
     pub async fn open_session(&mut self, setup: &SessionSetup<'_>) -> Result<(), Failure> {
-        let request = acp::NewSessionRequest::new(setup.cwd)
-            .meta(setup.meta())
-            .mcp_servers(setup.mcp_servers());
+        let request = acp::NewSessionRequest::new(setup.cwd).meta(setup.meta());
         let request = json!(request.additional_directories(self.extra_folders(setup)));
-        let answer = self.call_with_login("session/new", &request, setup).await?;
+        let answer = self.call_with_mcp_servers("session/new", request, setup).await?;
         let session = answer
             .map_err(|error| classify_errors::failure_from_rpc_error("session/new", &error))?;
-        let id = session["sessionId"].as_str();
+        let id = session["sessionId"].as_str().map(str::to_owned);
         let id =
             id.ok_or_else(|| Failure::new(FailureKind::Agent, "`session/new` gave no session id"))?;
-        self.activate_session(id.to_owned(), &session, setup).await?;
+        self.activate_session(id.clone(), session, setup).await?;
         if self.has_session_capability("title") {
-            self.set_session_title(id, setup.title()).await?;
+            self.set_session_title(&id, setup.title()).await?;
         }
         Ok(())
     }
@@ -82,22 +55,18 @@ impl AcpClient {
         let meta = setup.meta();
         let folders = self.extra_folders(setup);
         let (method, request) = if self.has_session_capability("resume") {
-            let request = acp::ResumeSessionRequest::new(session, cwd)
-                .meta(meta)
-                .mcp_servers(setup.mcp_servers());
+            let request = acp::ResumeSessionRequest::new(session, cwd).meta(meta);
             ("session/resume", json!(request.additional_directories(folders)))
         } else if self.can_restore() {
             // The agent replays the history. Those updates are ignored, because `self.session` is not set yet.
-            let request = acp::LoadSessionRequest::new(session, cwd)
-                .meta(meta)
-                .mcp_servers(setup.mcp_servers());
+            let request = acp::LoadSessionRequest::new(session, cwd).meta(meta);
             ("session/load", json!(request.additional_directories(folders)))
         } else {
             return Ok(false);
         };
-        match self.call_with_login(method, &request, setup).await? {
+        match self.call_with_mcp_servers(method, request, setup).await? {
             Ok(session) => {
-                self.activate_session(id.to_owned(), &session, setup).await.map(|()| true)
+                self.activate_session(id.to_owned(), session, setup).await.map(|()| true)
             }
             Err(_) => Ok(false),
         }
@@ -167,113 +136,70 @@ impl AcpClient {
         let mut ids = methods
             .filter(|method| method["type"] != "terminal")
             .filter_map(|method| method["id"].as_str());
-        let has_key = |(_, variables): &(_, &[&str])| {
-            variables.iter().any(|name| agent.env_var(name).is_some())
-        };
-        let wanted =
-            agent.auth.as_deref().or(agent.preset.key_login.filter(has_key).map(|(id, _)| id));
+        let has_key = agent.preset.key_variables.iter().any(|name| agent.env_var(name).is_some());
+        let wanted = agent.auth.as_deref().or(agent.preset.key_login.filter(|_| has_key));
         ids.find(|id| wanted.map_or(agent.preset.is_custom(), |wanted| wanted == *id))
             .map(str::to_owned)
     }
 
-    /// Makes `id` the current session. It sets the mode and model every time, as a restored session may have lost them.
+    /// Opens or restores a session with `request`, which gets the session's MCP servers. If the agent refuses those, it
+    /// is asked again with none.
+    async fn call_with_mcp_servers(
+        &mut self,
+        method: &str,
+        mut request: Value,
+        setup: &SessionSetup<'_>,
+    ) -> Result<Result<Value, Value>, Failure> {
+        self.refuses_mcp |= setup.start.has_no_mcp;
+        if !self.refuses_mcp {
+            let speaks_http =
+                self.initialize_response["agentCapabilities"]["mcpCapabilities"]["http"] == true;
+            request["mcpServers"] = json!(setup.mcp_servers(speaks_http)?);
+            let answer = self.call_with_login(method, &request, setup).await?;
+            // The servers that the user has named are not dropped silently.
+            self.refuses_mcp = setup.agent.mcp.is_empty()
+                && answer.as_ref().is_err_and(classify_errors::is_about_mcp);
+            if !self.refuses_mcp {
+                return Ok(answer);
+            }
+        }
+        request["mcpServers"] = json!([]);
+        self.call_with_login(method, &request, setup).await
+    }
+
+    pub fn has_mcp_tools(&self) -> bool {
+        !self.refuses_mcp
+    }
+
+    /// Makes `id` the current session. It selects every option each time, as a restored session may have lost them.
     async fn activate_session(
         &mut self,
         id: String,
-        session: &Value,
+        mut session: Value,
         setup: &SessionSetup<'_>,
     ) -> Result<(), Failure> {
         self.session = Some(id.clone());
-        self.updates = SessionUpdates::default();
-        let mut options = session["configOptions"].clone();
-        for (category, wanted) in [("model", setup.agent.model.as_deref()), ("mode", setup.mode)] {
-            let Some(wanted) = wanted.map(str::to_owned) else { continue };
-            let (method, request) = match select_option(&options, category) {
-                Some(option) if option["currentValue"] == wanted => continue,
-                Some(option) => {
-                    ensure_offered(category, &wanted, &offered_values(option))?;
-                    let option = option["id"].as_str().unwrap_or(category).to_owned();
-                    let value = acp::SessionConfigValueId::new(wanted);
-                    let request =
-                        acp::SetSessionConfigOptionRequest::new(id.clone(), option, value);
-                    ("session/set_config_option", json!(request))
-                }
-                None => {
-                    let modes = session["modes"]["availableModes"]
-                        .as_array()
-                        .filter(|_| category == "mode");
-                    let modes: Vec<_> = modes
-                        .into_iter()
-                        .flatten()
-                        .filter_map(|mode| mode["id"].as_str())
-                        .collect();
-                    if modes.is_empty() && category == "mode" && setup.is_mode_optional {
-                        continue;
-                    }
-                    ensure_offered(category, &wanted, &modes)?;
-                    ("session/set_mode", json!(acp::SetSessionModeRequest::new(id.clone(), wanted)))
-                }
+        self.updates = SessionUpdates::new(self.quirks);
+        // The model comes first, since it decides which levels of effort there are.
+        let wanted = [
+            (SessionOption::Model, setup.agent.model.as_deref(), false),
+            (SessionOption::Effort, setup.agent.effort.as_deref(), setup.start.has_effort),
+            (SessionOption::Mode, setup.mode, setup.is_mode_optional),
+        ];
+        for (option, value, is_optional) in wanted {
+            let Some(value) = value else { continue };
+            let Some(call) = selection(&id, &session, option, value, is_optional)? else {
+                continue;
             };
-            let mut answer = self.call(method, request, setup.call_timeout).await?;
-            if let Some(current) = answer.get_mut("configOptions") {
-                options = current.take();
+            match self.try_call(call.method, &call.params, setup.call_timeout).await? {
+                Ok(mut answer) => {
+                    if let Some(current) = answer.get_mut("configOptions") {
+                        session["configOptions"] = current.take();
+                    }
+                }
+                Err(error) => return Err(call.failure(&error)),
             }
         }
         Ok(())
     }
-}
-
-impl SessionSetup<'_> {
-    fn mcp_servers(&self) -> Vec<acp::McpServer> {
-        let env =
-            self.mcp_server.env.iter().map(|(name, value)| acp::EnvVariable::new(*name, value));
-        let server = acp::McpServerStdio::new(MCP_SERVER_NAME, &self.mcp_server.program);
-        vec![acp::McpServer::Stdio(server.args(vec!["mcp".into()]).env(env.collect()))]
-    }
-
-    /// The session's title. An agent that is given none spends a model call on making one up.
-    fn title(&self) -> String {
-        format!("orchestrate {}: {}", self.run, self.task)
-    }
-
-    fn meta(&self) -> Option<Map<String, Value>> {
-        let preset = &self.agent.preset;
-        let mut meta: Value =
-            serde_json::from_str(preset.session_meta.unwrap_or("{}")).expect("a preset holds JSON");
-        if let Some(parent) = preset.title_pointer.and_then(|pointer| meta.pointer_mut(pointer)) {
-            parent["title"] = self.title().into();
-        }
-        meta["orchestrate"] = json!({"run": self.run, "task": self.task});
-        meta.as_object().cloned()
-    }
-}
-
-/// Finds the config option for `category`. Some agents give the category only as the option's id.
-fn select_option<'a>(options: &'a Value, category: &str) -> Option<&'a Value> {
-    let selects =
-        || options.as_array().into_iter().flatten().filter(|option| option["type"] == "select");
-    let by = |key: &str| selects().find(|option| option[key] == category);
-    by("category").or_else(|| by("id"))
-}
-
-fn offered_values(option: &Value) -> Vec<&str> {
-    let entries = option["options"].as_array().into_iter().flatten();
-    // An entry is a value, or a group of them.
-    entries
-        .flat_map(|entry| {
-            entry["value"].as_str().map_or_else(|| offered_values(entry), |value| vec![value])
-        })
-        .collect()
-}
-
-fn ensure_offered(category: &str, wanted: &str, offered: &[&str]) -> Result<(), Failure> {
-    if offered.contains(&wanted) {
-        return Ok(());
-    }
-    let offer =
-        if offered.is_empty() { "no choice".into() } else { text::format_list(offered, 20) };
-    let message = format!(
-        "the agent has no {category} `{wanted}`: it offers {offer}; set `{category}` in agents.toml"
-    );
-    Err(Failure::new(FailureKind::Config, message))
 }

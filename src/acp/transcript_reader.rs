@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::ToolUse;
+use crate::agents::ProtocolQuirks;
 use crate::text;
 
 const MAX_OUTPUT_BYTES: usize = 4 << 10;
@@ -126,7 +127,7 @@ impl TranscriptReader {
         }
         let (tool, status) =
             self.calls.entry(id.into()).or_insert((ToolUse::default(), "pending".into()));
-        tool.merge_fields(update);
+        tool.merge_fields(update, &ProtocolQuirks::STANDARD);
         if let Some(latest) = update["status"].as_str() {
             *status = text::one_line(latest, 20);
         }

@@ -1,6 +1,7 @@
 //! One agent's settings: its program, its environment and the secrets in it, and its sandbox mode. `pool` and `acp`
 //! start an agent from these, and `sandbox` confines it.
 
+use std::borrow::Cow;
 use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,10 +9,13 @@ use std::time::Duration;
 
 use strum::{IntoStaticStr, VariantArray};
 
+use super::mcp::McpServer;
 use super::presets::{Preset, SCRIPTED};
+use super::price::Price;
 use crate::config::{Access, xdg_dir};
 use crate::ids::AgentName;
 use crate::secrets::{Secret, Secrets};
+use crate::text;
 
 /// How to start one agent: its preset, with the keys of its `[agents.NAME]` table applied.
 #[derive(Clone, Debug)]
@@ -22,6 +26,8 @@ pub struct Agent {
     pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub model: Option<String>,
+    pub effort: Option<String>,
+    pub price: Option<Price>,
     pub mode: Option<String>,
     /// The ACP authentication method to use when the agent asks for one.
     pub auth: Option<String>,
@@ -32,8 +38,18 @@ pub struct Agent {
     pub sandbox: SandboxMode,
     pub access: Access,
     pub pods: Vec<String>,
+    pub mcp: Vec<McpServer>,
+    /// The first words of the commands that it must ask about even in its own sandbox, because a rule restricts them.
+    pub restricted_prefixes: Vec<Vec<String>>,
     pub(super) secrets: Vec<Secret>,
     pub(super) unset_variables: Vec<String>,
+}
+
+/// A task's own `model` and `effort`, which overrule those of its agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ModelChoice<'a> {
+    pub model: Option<&'a str>,
+    pub effort: Option<&'a str>,
 }
 
 /// An agent's `sandbox` key.
@@ -55,19 +71,44 @@ impl Agent {
             args: preset.args.iter().map(|&arg| arg.into()).collect(),
             env: preset.env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             model: None,
+            effort: None,
+            price: None,
             mode: preset.mode.map(str::to_owned),
             auth: None,
             instructions: None,
             seats: None,
             idle_exit: Duration::from_secs(5 * 60),
-            // A healthy start has been seen to take 46 seconds.
-            start_timeout: Duration::from_secs(90),
+            start_timeout: preset.start_timeout,
             sandbox: SandboxMode::Auto,
             access: Access::default(),
             pods: Vec::new(),
+            mcp: Vec::new(),
+            restricted_prefixes: Vec::new(),
             secrets: Vec::new(),
             unset_variables: Vec::new(),
         }
+    }
+
+    /// This agent with a task's own `model` and `effort`, where it sets them.
+    pub fn with_choice(&self, choice: ModelChoice) -> Cow<'_, Self> {
+        if choice == ModelChoice::default() {
+            return Cow::Borrowed(self);
+        }
+        let model = choice.model.map(str::to_owned).or(self.model.clone());
+        let effort = choice.effort.map(str::to_owned).or(self.effort.clone());
+        Cow::Owned(Self { model, effort, ..self.clone() })
+    }
+
+    /// A note for the user, if the preset's program reports another `version` than the one that we test.
+    pub fn untested_version_note(&self, version: &str) -> Option<String> {
+        let is_presets = self.command.file_name()? == self.preset.command;
+        let tested = self.preset.npm_package.filter(|it| is_presets && it.version != version)?;
+        Some(format!(
+            "agent {} has the version {}, and we test {}; if it misbehaves, try `npm install -g {tested}`",
+            self.name,
+            text::one_line(version, 40),
+            tested.version
+        ))
     }
 
     /// The program to start, or why this agent cannot start here and what to do about it.
@@ -76,8 +117,11 @@ impl Agent {
         if let Some(variable) = self.unset_variables.first() {
             return Err(format!(
                 "agent `{name}` needs the variable {variable}, which is not set\n\
-                 hint: export it, or remove it from the agent's `env`"
+                 hint: export it, or remove it from agents.toml"
             ));
+        }
+        if let Some(problem) = self.mcp.iter().find_map(|it| it.problem(self.env_var("PATH"))) {
+            return Err(format!("agent `{name}` cannot use {problem}"));
         }
         self.find_program().ok_or_else(|| {
             let hint = match self.preset.npm_package {
@@ -117,8 +161,8 @@ impl Agent {
         sandbox.is_some_and(|(sandbox, mode)| sandbox.modes.contains(&mode))
     }
 
-    /// Sets `name` to `template`, with each `${VARIABLE}` replaced from our environment.
-    pub(super) fn set_variable(&mut self, name: &str, template: &str) {
+    /// Replaces each `${VARIABLE}` in the value of `name` from our environment, and notes the secrets in it.
+    pub(super) fn expand_variables(&mut self, name: &str, template: &str) -> String {
         let (mut value, mut rest) = (String::new(), template);
         while let Some((before, after)) = rest.split_once("${")
             && let Some((variable, after)) = after.split_once('}')
@@ -137,7 +181,7 @@ impl Agent {
         }
         value.push_str(rest);
         self.secrets.extend(Secret::find_in_variable(name, &value));
-        self.env.push((name.to_owned(), value));
+        value
     }
 }
 

@@ -78,6 +78,14 @@ impl Permissions {
         }
     }
 
+    /// The words that start each command which a `deny` or `ask` rule names. A rule with a `*` before its end has none.
+    pub fn restricted_prefixes(&self) -> Vec<Vec<String>> {
+        let rules = self.deny.iter().chain(&self.ask).filter(|rule| rule.kind == "execute");
+        let starts = rules.filter_map(|rule| Some(rule.pattern.as_deref()?.trim_end_matches('*')));
+        let plain = starts.filter(|start| !start.contains('*') && !start.trim().is_empty());
+        plain.map(|start| start.split_whitespace().map(str::to_owned).collect()).collect()
+    }
+
     /// Adds `deny` and `ask` rules, which must have been validated already.
     pub fn with_rules(mut self, deny: &[String], ask: &[String]) -> Self {
         self.deny.extend(deny.iter().flat_map(|rule| PermissionRule::parse(rule)));

@@ -7,12 +7,14 @@ use std::sync::{Arc, LazyLock};
 use serde_json::json;
 
 use super::agent::Agent;
+use super::mcp::{McpServer, read_mcp_servers};
 use super::permissions::Permissions;
 use super::presets::{self, PRESETS, SCRIPTED};
+use super::price::Price;
 use super::registry::AgentRegistry;
 use crate::config::{
-    ConfigFile, Diagnostics, TomlField, TomlTable, expand_home, file_schema, not_blank,
-    read_access, table_schema, xdg_dir,
+    ConfigFile, Diagnostics, TomlField, TomlTable, expand_home, file_schema, list_schema,
+    not_blank, read_access, table_schema, xdg_dir,
 };
 
 /// Reads an agents file without a plan. With no file, only the built-in agents exist.
@@ -51,6 +53,7 @@ pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
             all.push(Agent::from_preset(preset.name, preset));
         }
     }
+    all.iter_mut().for_each(|agent| agent.restricted_prefixes = permissions.restricted_prefixes());
     Some(AgentRegistry {
         all: all.into_iter().map(Arc::new).collect(),
         declared,
@@ -70,9 +73,10 @@ pub static AGENTS_SCHEMA: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
+    let servers = read_mcp_servers(top);
     let agents = top.key("agents", "The agents, by name. The first does the tasks that name none.");
     let agents = agents.field(|| {
-        let mut agent = table_schema(|table| read_agent_keys(table, "", &[]));
+        let mut agent = table_schema(|table| read_agent_keys(table, "", &[], &[]));
         agent["description"] =
             "An agent. It needs a built-in name, a `preset` or a `command`.".into();
         json!({ "type": "object", "additionalProperties": agent })
@@ -80,7 +84,7 @@ fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
     let fields: Vec<_> =
         agents.and_then(|it| it.table()).iter().flat_map(TomlTable::fields).collect();
     let names: Vec<_> = fields.iter().map(|field| field.key).collect();
-    let agents = fields.iter().filter_map(|field| read_agent(field, &names)).collect();
+    let agents = fields.iter().filter_map(|field| read_agent(field, &names, &servers)).collect();
     let permissions = top.key(
         "permissions",
         "Rules for what agents ask to do. `deny` wins over `ask`, and `ask` over `allow`.",
@@ -88,7 +92,11 @@ fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
     (agents, permissions.table(Permissions::read))
 }
 
-fn read_agent(field: &TomlField, agent_names: &[&str]) -> Option<Agent> {
+fn read_agent(
+    field: &TomlField,
+    agent_names: &[&str],
+    servers: &[(&str, Option<McpServer>)],
+) -> Option<Agent> {
     let name = field.key;
     if name.trim().is_empty() || name.contains(char::is_control) {
         field.name().reject("an agent's name must be printable text", None);
@@ -101,12 +109,17 @@ fn read_agent(field: &TomlField, agent_names: &[&str]) -> Option<Agent> {
             Some(r#"for example, preset = "claude""#.into()),
         );
     }
-    let agent = read_agent_keys(&mut table, name, agent_names)?;
+    let agent = read_agent_keys(&mut table, name, agent_names, servers);
     table.report_unknown_keys();
     Some(agent)
 }
 
-fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> Option<Agent> {
+fn read_agent_keys(
+    table: &mut TomlTable,
+    name: &str,
+    agent_names: &[&str],
+    servers: &[(&str, Option<McpServer>)],
+) -> Agent {
     let preset_names = || PRESETS.iter().map(|preset| preset.name);
     let named_preset = table
         .key("preset", "The built-in agent to start from.")
@@ -120,11 +133,8 @@ fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> O
     let source = table.source();
     let beside_file = |path: &str| source.folder().join(expand_home(path));
 
-    match table.key("command", "One executable. A path starts at this file's folder.").text() {
-        Some(command) if command.value.contains('/') => agent.command = beside_file(command.value),
-        Some(command) => agent.command = command.parse(|text| not_blank("command", text))?.into(),
-        None => {}
-    }
+    let command = table.key("command", "One executable. A path starts at this file's folder.");
+    agent.command = command.program().unwrap_or(agent.command);
     let args = table.key("args", "Its arguments, in place of the preset's.");
     agent.args = args.list(|arg| Ok(arg.to_owned())).unwrap_or(agent.args);
     let script = table.key("script", "The script of the `scripted` preset, relative to this file.");
@@ -135,22 +145,38 @@ fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> O
         Some(script) => script.reject("only the `scripted` preset takes a `script`", None),
         None => {}
     }
-    let env = table
-        .key("env", "Variables for the agent. ${NAME} comes from your environment.")
-        .field(|| json!({ "type": "object", "additionalProperties": { "type": "string" } }));
-    for variable in env.and_then(|field| field.table()).iter().flat_map(TomlTable::fields) {
-        if variable.key.is_empty() || variable.key.contains(['=', '\0']) {
-            variable.name().reject("this is not a valid name for a variable", None);
-        } else if let Some(value) = variable.text() {
-            agent.set_variable(variable.key, value.value);
+    let env = table.key("env", "Variables for the agent. ${NAME} comes from your environment.");
+    for (name, template) in
+        env.pairs("variable", |name| !name.is_empty() && !name.contains(['=', '\0']))
+    {
+        let value = agent.expand_variables(&name, &template);
+        agent.env.push((name, value));
+    }
+    let mcp = table.key("mcp", "The servers of `[mcp]` whose tools it gets.").field(list_schema);
+    for wanted in mcp.and_then(|field| field.texts()).unwrap_or_default() {
+        match servers.iter().find(|(name, _)| *name == wanted.value) {
+            None => wanted.reject_unknown("MCP server", servers.iter().map(|(name, _)| *name)),
+            Some((name, Some(server))) if agent.mcp.iter().all(|it| it.name != *name) => {
+                let server =
+                    server.clone().expanded(|name, text| agent.expand_variables(name, text));
+                agent.mcp.push(server);
+            }
+            Some(_) => {}
         }
     }
     let pod = |pod: &str| match agent_names.contains(&pod) || presets::find(pod).is_some() {
         true => Err(format!("`{pod}` is the name of an agent, so it cannot name a pod")),
         false => not_blank("pods", pod),
     };
-    Some(Agent {
-        model: table.key("model", "The model to select in each session.").string(),
+    Agent {
+        model: table
+            .key(
+                "model",
+                "The model to select in each session: an alias that it offers, or a full id.",
+            )
+            .string(),
+        effort: table.key("effort", "The reasoning level to select in each session.").string(),
+        price: Price::read(table),
         mode: table.key("mode", "The ACP mode to select in each session.").string().or(agent.mode),
         auth: table.key("auth", "The ACP method to use when the agent asks for a login.").string(),
         instructions: table.key("instructions", "Text added to each brief.").string(),
@@ -175,7 +201,7 @@ fn read_agent_keys(table: &mut TomlTable, name: &str, agent_names: &[&str]) -> O
             .choice_or(agent.sandbox),
         access: read_access(table, "it", "this file", |text| Ok(text.into()), beside_file),
         ..agent
-    })
+    }
 }
 
 #[cfg(test)]
@@ -191,6 +217,16 @@ mod tests {
             ("agents.claude.pods = 'codex'", "cannot name a pod"),
             ("agents.claude.env.PORT = 80", "string"),
             ("agents.claude.sandbox = true", "\"required\""),
+            ("agents.claude.mcp = 'dosc'\nmcp.docs.command = 'x'", "did you mean `docs`"),
+            ("mcp.docs.args = 'x'", "either a `command` or a `url`"),
+            (
+                "mcp.docs = { command = 'x', url = 'https://a.test' }",
+                "either a `command` or a `url`",
+            ),
+            ("mcp.docs.url = 'a.test'", "must start with https://"),
+            ("mcp.docs = { command = 'x', env = { 'A;b' = 'c' } }", "not a valid name"),
+            ("mcp.orchestrate.command = 'x'", "our own server"),
+            ("mcp.orchestrate__x.command = 'x'", "only letters"),
             ("permissions.deny = 'exec:git push*'", "execute"),
             ("permissions.otherwise = 'never'", "\"deny\""),
         ] {

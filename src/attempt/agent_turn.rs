@@ -3,13 +3,16 @@
 
 use super::assignment::Assignment;
 use super::outcome::AttemptError;
-use super::reply;
 use super::state::Attempt;
 use super::turn_loop::{TurnLoop, TurnOutcome};
-use super::usage::report_usage;
+use super::usage::TurnSpend;
+use super::{error_reply, reply, usage};
 use crate::acp::AcpClient;
+use crate::agents::ModelChoice;
 use crate::broker::{Broker, PermissionPolicy, TurnEnvironment};
-use crate::event::{AgentEffect, DeliveryMethod, Failure, FailureKind, FailureResponse, TaskEvent};
+use crate::event::{
+    AgentEffect, DeliveryMethod, Event, Failure, FailureKind, FailureResponse, TaskEvent,
+};
 use crate::ids::Oid;
 use crate::job_channel::StopLevel;
 use crate::plan::WriteScope;
@@ -65,12 +68,14 @@ impl TurnRequest<'_> {
 
 /// Starts or restores the agent's session. Returns whether that session already knows the task.
 pub async fn connect(attempt: &mut Attempt<'_>) -> Result<bool, AttemptError> {
+    usage::require_known_cost(attempt).await?;
     attempt.report_activity("starting the agent");
     let restore = attempt.progress.restorable_session();
-    let Assignment { run, workspace, .. } = attempt.assignment;
+    let Assignment { run, workspace, model, effort, .. } = attempt.assignment;
     let connecting = attempt.seat.connect(
         run,
         attempt.task,
+        ModelChoice { model: model.as_deref(), effort: effort.as_deref() },
         &workspace.access,
         restore,
         &attempt.context.transcript,
@@ -79,7 +84,20 @@ pub async fn connect(attempt: &mut Attempt<'_>) -> Result<bool, AttemptError> {
         attempt.seat.stop_agent().await;
         return Err(AttemptError::Interrupted(None));
     };
-    connected.map_err(|failure| AttemptError::Interrupted(Some(failure)))
+    if let Some(note) = attempt.seat.take_version_note() {
+        attempt.context.reporter.emit(Event::note(note)).await;
+    }
+    connected.map_err(|failure| match refuses_task_choice(attempt, &failure) {
+        true => AttemptError::Fatal(failure),
+        false => AttemptError::Interrupted(Some(failure)),
+    })
+}
+
+/// Whether `failure` may come from the task's own `model` or `effort`. It then fails only this task, since the agent
+/// can still do others.
+fn refuses_task_choice(attempt: &Attempt<'_>, failure: &Failure) -> bool {
+    let Assignment { model, effort, .. } = attempt.assignment;
+    failure.kind == FailureKind::Config && (model.is_some() || effort.is_some())
 }
 
 /// Runs a turn whose changes are thrown away. The agent must be connected.
@@ -132,15 +150,22 @@ pub async fn run(
         broker: &broker,
         agent_pool: &agent_pool,
         receives_mail: mail.is_some(),
-        tokens: None,
+        spend: TurnSpend::default(),
     };
     let outcome = tokio::select! {
         biased;
         () = broker.serve_hosts(hosts) => unreachable!("it holds a sender of its own requests"),
         outcome = turn.run(prompt) => outcome,
     };
-    let tokens = turn.tokens;
-    let reply = record_turn(attempt, &client, &broker, &outcome, tokens, max_reply_bytes).await;
+    let mut spend = turn.spend;
+    // An agent that died, or ignored a cancel, has not ended its turn.
+    spend.add_prompt(client.tokens_so_far());
+    let reply = context.log.secrets().redact(error_reply::without_model_warning(client.reply()));
+    let reply = reply::for_storage(&reply, max_reply_bytes);
+    let last_message =
+        context.log.secrets().redact(error_reply::without_model_warning(client.last_message()));
+    let outcome = unless_only_an_error(outcome, &last_message);
+    record_turn(attempt, &client, &broker, &outcome, spend, &reply).await;
     let used_tools = client.used_tools();
     broker.close().await;
     attempt.seat.client = stop_leftover_processes(
@@ -153,10 +178,25 @@ pub async fn run(
     Ok(FinishedTurn { outcome, reply, used_tools })
 }
 
+/// A turn whose last message is nothing but an error of the API has not finished, whatever it has changed.
+fn unless_only_an_error(outcome: TurnOutcome, message: &str) -> TurnOutcome {
+    match (outcome, error_reply::bare_error(message)) {
+        (TurnOutcome::Finished, Some(kind)) => TurnOutcome::Failed(replied_error(
+            kind,
+            &reply::for_storage(message, reply::MAX_REPLY_BYTES),
+        )),
+        (outcome, _) => outcome,
+    }
+}
+
+fn replied_error(kind: FailureKind, reply: &str) -> Failure {
+    Failure::new(kind, format!("the agent replied: {reply}"))
+}
+
 impl FinishedTurn {
     /// Whether the turn failed with an outage, or its reply mentions one.
     pub fn may_be_outage(&self) -> bool {
-        reply::mentioned_outage(&self.reply).is_some()
+        error_reply::mentioned_outage(&self.reply).is_some()
             || matches!(&self.outcome, TurnOutcome::Failed(failure) if failure.is_outage())
     }
 
@@ -168,17 +208,12 @@ impl FinishedTurn {
         has_changed_files: bool,
     ) -> Result<TurnResult, AttemptError> {
         let Self { outcome, reply, used_tools } = self;
-        let is_error = reply::is_only_an_error(&reply);
-        let suspected_outage = reply::mentioned_outage(&reply)
-            .filter(|_| is_error || !(has_changed_files || used_tools));
+        let suspected_outage =
+            error_reply::mentioned_outage(&reply).filter(|_| !(has_changed_files || used_tools));
         match outcome {
             TurnOutcome::Finished => {
-                match suspected_outage {
-                    Some(kind) if is_error && !has_changed_files => {
-                        return Err(outage(attempt, kind, &reply));
-                    }
-                    Some(_) => {}
-                    None => attempt.agent_pool().turn_finished(),
+                if suspected_outage.is_none() {
+                    attempt.agent_pool().turn_finished();
                 }
                 Ok(TurnResult::Replied { suspected_outage })
             }
@@ -194,13 +229,13 @@ impl FinishedTurn {
 
 /// Handles a reply that is taken for an outage of the agent's service.
 pub fn outage(attempt: &Attempt, kind: FailureKind, reply: &str) -> AttemptError {
-    classify_failure(attempt, Failure::new(kind, format!("the agent replied: {reply}")))
+    classify_failure(attempt, replied_error(kind, reply))
 }
 
 /// Decides how the attempt reacts to a failed turn. Also reports outages and crashes to the agent's pool.
 fn classify_failure(attempt: &Attempt<'_>, failure: Failure) -> AttemptError {
     let policy = failure.kind.policy();
-    if policy.agent != AgentEffect::Unaffected {
+    if policy.agent != AgentEffect::Unaffected && !refuses_task_choice(attempt, &failure) {
         attempt.agent_pool().turn_failed(&attempt.task.id, &failure);
     }
     match policy.response {
@@ -228,29 +263,28 @@ pub fn broker_settings(
     })
 }
 
-/// Logs the reply, and emits the events of the finished turn. Returns the reply as it is stored.
+/// Logs the reply, and emits the events of the finished turn.
 async fn record_turn(
     attempt: &mut Attempt<'_>,
     client: &AcpClient,
     broker: &Broker<'_>,
     outcome: &TurnOutcome,
-    tokens: Option<u64>,
-    max_bytes: usize,
-) -> String {
-    let reply =
-        reply::for_storage(&attempt.context.log.secrets().redact(client.reply()), max_bytes);
+    spend: TurnSpend,
+    reply: &str,
+) {
     attempt.context.log.write(&format!("--- Reply\n{reply}\n---"));
+    let is_finished = matches!(outcome, TurnOutcome::Finished);
+    let has_answered = is_finished && error_reply::mentioned_outage(reply).is_none();
     // Usage is recorded before the turn's end. A kill between the two may repeat a turn, but never hides its cost.
-    report_usage(attempt, client, tokens).await;
+    usage::report_turn(attempt, client, spend, has_answered).await;
     for path in broker.read_first_seen() {
         if !attempt.progress.receipt_notes.pointers_read.contains(&path) {
             attempt.emit(TaskEvent::PointerRead { path }).await;
         }
     }
-    if matches!(outcome, TurnOutcome::Finished) {
-        attempt.emit(TaskEvent::TurnEnded { reply: reply.clone() }).await;
+    if is_finished {
+        attempt.emit(TaskEvent::TurnEnded { reply: reply.into() }).await;
     }
-    reply
 }
 
 /// Stops whatever the turn left running, so that nothing writes after the snapshot.

@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::{AgentRegistry, Permissions};
 use crate::checks::Baselines;
-use crate::event::{Message, Receipt, SeatPurpose};
+use crate::event::{CostGap, Message, Receipt, SeatPurpose};
 use crate::ids::{Oid, RunId, TaskId};
 use crate::job_channel::{Reporter, StopSignal};
-use crate::plan::{ChangesPolicy, Check, CheckKey, Task, WorkspaceSettings, WriteScope};
+use crate::plan::{
+    ChangesPolicy, Check, CheckKey, SpendLimit, Task, WorkspaceSettings, WriteScope,
+};
 use crate::process::Log;
 use crate::progress::{SharedCheckState, TaskMailbox, TaskProgress};
 use crate::sandbox::SandboxProfile;
@@ -41,7 +43,13 @@ pub struct Assignment {
     pub check_states: Vec<(CheckKey, SharedCheckState)>,
     /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
     pub guarded_checks: Vec<Check>,
-    pub has_money_budget: bool,
+    /// The task's own `model`, if it is for the agent of this seat.
+    pub model: Option<String>,
+    /// Likewise, its `effort`.
+    pub effort: Option<String>,
+    pub run_budget: SpendLimit,
+    /// What that agent's earlier turns in this run have reported instead of a cost.
+    pub cost_gap: Option<CostGap>,
     pub progress: TaskProgress,
     pub handoffs: Vec<Handoff>,
     /// The signals that the task waited for, each with its name and its body.
@@ -65,6 +73,23 @@ impl Assignment {
         } else {
             WriteScope::for_task(&self.task, &self.guarded)
         }
+    }
+
+    /// The task's own budget. A question to its agent is outside the run, and so has none.
+    pub(super) fn task_budget(&self) -> SpendLimit {
+        if self.duty == SeatPurpose::Consult {
+            SpendLimit::default()
+        } else {
+            self.task.limits.budget
+        }
+    }
+
+    pub(super) fn has_tokens_budget(&self) -> bool {
+        self.run_budget.tokens.or(self.task_budget().tokens).is_some()
+    }
+
+    pub(super) fn has_usd_budget(&self) -> bool {
+        self.run_budget.usd.or(self.task_budget().usd).is_some()
     }
 
     /// The commits that another machine needs in order to run this assignment.

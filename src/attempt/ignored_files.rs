@@ -79,8 +79,12 @@ pub async fn keep_left_out(
 }
 
 /// The name of the ref that keeps the task's ignored files. Each entrant of a race has its own, which the task
-/// inherits with that entrant's progress if it wins.
+/// inherits with that entrant's progress if it wins. So has each escalation, since it starts without the earlier work.
 pub fn left_out_ref(run: &RunId, task: &Task, progress: &TaskProgress) -> String {
     let entrant = progress.race_position.map(|it| format!("+{}", it.index + 1)).unwrap_or_default();
-    format!("{}/{}{entrant}", run.left_out_ref_prefix(), task.public_id().escaped())
+    let escalation = match progress.escalations.len() {
+        0 => String::new(),
+        count => format!("+escalation-{count}"),
+    };
+    format!("{}/{}{entrant}{escalation}", run.left_out_ref_prefix(), task.public_id().escaped())
 }

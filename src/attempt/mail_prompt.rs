@@ -15,10 +15,19 @@ const MAX_UNREAD_MAIL_BYTES: usize = 32 << 10;
 const MAX_EARLIER_MAIL_BYTES: usize = 16 << 10;
 const MAX_CHAT_BYTES: usize = 4 << 10;
 
-pub const TEAM_INSTRUCTIONS: &str = "The MCP server `orchestrate` reaches the other tasks and the user: `mail_send` and \
+const TEAM_INSTRUCTIONS: &str = "The MCP server `orchestrate` reaches the other tasks and the user: `mail_send` and \
      `mail_check` for one member, `chat_post` for what all should know, `queue_add` for work \
      beyond your scope. Where your sandbox allows, they also work in your shell, \
      as `orchestrate mail send`. Mail for you comes with your next prompt.";
+
+const TEAM_INSTRUCTIONS_WITHOUT_MCP: &str = "These shell commands reach the other tasks and the user: \
+     `orchestrate mail send --to MEMBER --body TEXT` and `orchestrate mail check` for one member, \
+     `orchestrate chat post TEXT` for what all should know, `orchestrate queue add TEXT` for work \
+     beyond your scope. Mail for you comes with your next prompt.";
+
+pub fn team_instructions(has_mcp_tools: bool) -> &'static str {
+    if has_mcp_tools { TEAM_INSTRUCTIONS } else { TEAM_INSTRUCTIONS_WITHOUT_MCP }
+}
 
 /// Chooses the unread messages that fit in one prompt: first those that interrupted the last turn, then the oldest.
 pub fn next_messages(mailbox: &TaskMailbox) -> Vec<MailboxEntry> {

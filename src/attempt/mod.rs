@@ -7,6 +7,8 @@
 
 mod agent_turn;
 mod assignment;
+mod cost;
+mod error_reply;
 mod ignored_files;
 mod jobs;
 mod mail_prompt;
@@ -24,6 +26,7 @@ mod verify;
 mod worktree_setup;
 
 pub use assignment::{Assignment, AttemptContext, Handoff};
+pub use cost::CostSource;
 pub use snapshot::WorkStore;
 
 use crate::event::{SeatPurpose, TaskEvent};

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::assignment::{Assignment, Handoff};
 use super::mail_prompt;
 use super::markdown::{MAX_LISTED, bullets, fenced, section};
-use crate::event::FailureKind;
+use crate::event::{Escalation, FailureKind};
 use crate::plan::{ChangesPolicy, CheckChangePolicy, ProveSettings, Task};
 use crate::pool::AgentPool;
 use crate::progress::{AttemptStage, Finding, LandingHistory, MailboxEntry, TaskProgress};
@@ -14,6 +14,8 @@ use crate::text;
 
 const MAX_SIGNALS_BYTES: usize = 16 << 10;
 const MAX_HANDOFFS_BYTES: usize = 16 << 10;
+const MAX_ESCALATIONS_LISTED: usize = 5;
+const MAX_ESCALATION_DETAIL_BYTES: usize = 2 << 10;
 
 /// What the prompt of an author or a planner is made from.
 pub struct PromptInputs<'a> {
@@ -23,6 +25,9 @@ pub struct PromptInputs<'a> {
     pub stage: AttemptStage,
     pub agent_pool: &'a AgentPool,
     pub worktree: &'a Path,
+    /// A file of project instructions that the agent will not load by itself.
+    pub guide_file: Option<&'a str>,
+    pub has_mcp_tools: bool,
     /// The files that the task has changed so far.
     pub changed: &'a [String],
     /// The mail that earlier prompts have delivered.
@@ -51,6 +56,7 @@ pub fn task_prompt(inputs: &PromptInputs) -> String {
     if !is_mail_only && (!inputs.session_knows_task || stage == AttemptStage::Turn || !was_judged) {
         sections.extend(task_sections(assignment, inputs));
         sections.extend(earlier_work_section(progress, inputs));
+        sections.extend(escalation_section(progress, assignment.workspace.shared));
         sections.extend(mail_prompt::earlier_section(
             "Mail that this task has had",
             inputs.delivered.iter(),
@@ -103,7 +109,7 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
     let task = &assignment.task;
     let agent = &inputs.agent_pool.agent;
     let kind = if task.is_goal() { "Split this goal into tasks" } else { "Task" };
-    let guide = agent.preset.guide_file.filter(|guide| inputs.worktree.join(guide).is_file());
+    let guide = inputs.guide_file.filter(|guide| inputs.worktree.join(guide).is_file());
     let guide = guide.filter(|guide| !task.spec.read_first.iter().any(|path| path == guide));
     let describe_neighbour = |other: &std::sync::Arc<Task>| {
         let writes = other
@@ -145,7 +151,7 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
             bullets(assignment.neighbours.iter().map(describe_neighbour)),
         ),
         signals_section(&assignment.signals),
-        section("Your team", Some(mail_prompt::TEAM_INSTRUCTIONS.into())),
+        section("Your team", Some(mail_prompt::team_instructions(inputs.has_mcp_tools).into())),
         mail_prompt::chat_section(&assignment.chat),
     ]
     .into_iter()
@@ -293,6 +299,33 @@ fn earlier_work_section(progress: &TaskProgress, inputs: &PromptInputs) -> Optio
         notes.push(format!("The receipt of that work:\n\n{}", receipt.to_string().trim_end()));
     }
     section("Earlier work on this task", (!notes.is_empty()).then(|| notes.join("\n\n")))
+}
+
+/// The section that tells an agent which has taken the task over what went wrong before.
+fn escalation_section(progress: &TaskProgress, is_shared: bool) -> Option<String> {
+    let escalations = &progress.escalations;
+    let detail = &escalations.last()?.failure.detail;
+    let line = |Escalation { from, failure, .. }: &Escalation| {
+        format!("{}: {}", text::format_list(from, 5), failure.message)
+    };
+    let latest = &escalations[escalations.len().saturating_sub(MAX_ESCALATIONS_LISTED)..];
+    let state = match progress.landing {
+        _ if is_shared => "What it changed is still in the folder.",
+        LandingHistory::Fixing => {
+            "Your worktree holds the branch with all that has landed. Mend that."
+        }
+        _ => "You start afresh: the changes that failed are not in your worktree.",
+    };
+    let parts = [
+        Some(format!("This task comes to you because another agent did not manage it. {state}")),
+        bullets(latest.iter().map(line)),
+        (!detail.is_empty())
+            .then(|| fenced(&text::truncate_middle(detail, MAX_ESCALATION_DETAIL_BYTES))),
+    ];
+    section(
+        "What failed before",
+        Some(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")),
+    )
 }
 
 fn answers_section(progress: &TaskProgress) -> Option<String> {

@@ -1,8 +1,7 @@
 //! Parses an agent's final reply for the other steps of an attempt: `BLOCKED:` and the other marker lines, a
-//! reviewer's verdict, a planner's TOML, API errors, and the headings of a receipt. Does no I/O.
+//! reviewer's verdict, a planner's TOML, and the headings of a receipt. Does no I/O.
 
-use crate::acp::classify_outage;
-use crate::event::{FailureKind, Receipt};
+use crate::event::Receipt;
 use crate::plan::Task;
 use crate::text;
 
@@ -33,46 +32,6 @@ pub fn blocked_question(reply: &str) -> Option<String> {
     } else {
         text::head(&question, 2000).into()
     })
-}
-
-/// The kind of outage that a short reply mentions. A real answer may mention one too, so this alone proves nothing.
-pub fn mentioned_outage(reply: &str) -> Option<FailureKind> {
-    let reports_work =
-        starts_with_any(reply, &["done", "i ", "summary", "added", "fixed", "implemented", "ok"]);
-    (reply.len() < 400 && !reports_work).then(|| classify_outage(reply))?
-}
-
-/// Whether the reply is nothing but an error of the model's API.
-pub fn is_only_an_error(reply: &str) -> bool {
-    let starts = [
-        "api error",
-        "error:",
-        "invalid api key",
-        "credit balance",
-        "you've hit your",
-        "you exceeded",
-        "claude ai usage limit",
-        "usage limit reached",
-        "unexpected status",
-        "exceeded retry limit",
-        "429 too many",
-        "401 unauthorized",
-        "rate limit reached",
-        "rate limit exceeded",
-        "quota exceeded",
-        "stream disconnected",
-        "stream error",
-        "we're currently experiencing",
-        "selected model is at",
-    ];
-    mentioned_outage(reply).is_some() && starts_with_any(reply, &starts)
-}
-
-fn starts_with_any(reply: &str, starts: &[&str]) -> bool {
-    let words =
-        text::head(reply.trim_start_matches(|character: char| !character.is_alphanumeric()), 100)
-            .to_lowercase();
-    starts.iter().any(|start| words.starts_with(start))
 }
 
 /// Whether the reply has a `RESOLVED:` line, by which the author accepts a conflicted file as it is.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::assignment::{Assignment, AttemptContext};
 use super::shared_folder;
 use crate::checks::{Checker, enter_dir};
-use crate::event::{Event, Failure, SeatPurpose, TaskEvent};
+use crate::event::{CostGap, Event, Failure, SeatPurpose, TaskEvent};
 use crate::git::Repo;
 use crate::ids::Oid;
 use crate::plan::{Task, WriteScope};
@@ -26,6 +26,8 @@ pub struct Attempt<'a> {
     pub git_base: Option<GitBase>,
     /// Whether the work is checked out. A worker's result that has no check to run is audited from its commit alone.
     pub has_checkout: bool,
+    /// What the agent's turns have reported instead of a cost, in this attempt or before.
+    pub cost_gap: Option<CostGap>,
 }
 
 /// The repository that an attempt works in, and the commit that it builds on.
@@ -56,7 +58,8 @@ impl<'a> Attempt<'a> {
         let has_checkout =
             !seat.is_check_only || has_checks || assignment.duty != SeatPurpose::Work;
         seat.workspace.host_log.clear();
-        Self { assignment, task, context, seat, progress, git_base: None, has_checkout }
+        let cost_gap = assignment.cost_gap;
+        Self { assignment, task, context, seat, progress, git_base: None, has_checkout, cost_gap }
     }
 
     /// Applies `event` to the attempt's progress and reports it. Of a reviewer's events only the usage is reported,
@@ -65,9 +68,10 @@ impl<'a> Attempt<'a> {
         self.progress.apply(&event);
         let event = match event {
             event if self.assignment.duty != SeatPurpose::Review => event,
-            TaskEvent::UsageReported { usage, .. } => {
-                TaskEvent::UsageReported { usage, session_cost_usd: None }
+            TaskEvent::UsageReported { usage, is_mid_turn, .. } => {
+                TaskEvent::UsageReported { usage, session_cost_usd: None, is_mid_turn }
             }
+            event @ TaskEvent::CostUnknown { .. } => event,
             _ => return,
         };
         self.context.reporter.emit(Event::task(&self.task.id, event)).await;

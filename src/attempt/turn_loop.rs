@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::assignment::AttemptContext;
 use super::state::Attempt;
-use super::usage::report_usage;
+use super::usage::{TurnSpend, report_mid_turn};
 use crate::acp::{AcpClient, Activity, ClientResponse, Incoming, RequestError, Responder, TurnEnd};
 use crate::broker::Broker;
 use crate::event::{Failure, FailureKind};
@@ -27,8 +27,8 @@ const MAX_DENIAL_PROMPTS: u32 = 10;
 /// A turn runs at least this long before mail interrupts it. A prompt that is cancelled sooner may never enter the
 /// session.
 const MIN_TIME_BEFORE_INTERRUPT: Duration = Duration::from_secs(1);
-/// How often a rising cost is recorded.
-const COST_INTERVAL: Duration = Duration::from_secs(1);
+/// How often rising spend is recorded.
+const SPEND_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct TurnLoop<'t, 'a> {
     pub attempt: &'t mut Attempt<'a>,
@@ -37,7 +37,7 @@ pub struct TurnLoop<'t, 'a> {
     pub agent_pool: &'t AgentPool,
     /// Whether urgent mail interrupts the turn.
     pub receives_mail: bool,
-    pub tokens: Option<u64>,
+    pub spend: TurnSpend,
 }
 
 pub enum TurnOutcome {
@@ -90,8 +90,9 @@ impl<'t> TurnLoop<'t, '_> {
         let mut pending: PendingAnswers<'t> = Vec::new();
         let mut last_activity = Instant::now();
         let mut asking_at_last_activity = self.broker.time_waiting_for_person();
-        let mut cost_seen = self.client.cost_usd();
-        let mut cost_due = None;
+        let spend_of = |client: &AcpClient| (client.cost_usd(), client.tokens_so_far());
+        let mut spend_seen = spend_of(self.client);
+        let mut report_due = None;
         let started = last_activity;
         let receives_mail = self.receives_mail;
         let cut_short = loop {
@@ -113,10 +114,11 @@ impl<'t> TurnLoop<'t, '_> {
                     "the agent timed out: idle for {}",
                     humantime::format_duration(idle_timeout)
                 ));
-            } else if cost_due.take_if(|due| now >= *due).is_some() {
-                report_usage(self.attempt, self.client, None).await;
+            } else if report_due.take_if(|due| now >= *due).is_some() {
+                report_mid_turn(self.attempt, self.client, &mut self.spend).await;
             }
-            let wake = [idle_deadline, cost_due].into_iter().flatten().fold(deadline, Instant::min);
+            let wake =
+                [idle_deadline, report_due].into_iter().flatten().fold(deadline, Instant::min);
 
             // The deadline moves on while a person is being asked, so a minimum sleep keeps this loop from spinning.
             let wake = wake.max(now + Duration::from_millis(20));
@@ -139,8 +141,8 @@ impl<'t> TurnLoop<'t, '_> {
             }
             (last_activity, asking_at_last_activity) =
                 (Instant::now(), self.broker.time_waiting_for_person());
-            if std::mem::replace(&mut cost_seen, self.client.cost_usd()) != cost_seen {
-                cost_due.get_or_insert(last_activity + COST_INTERVAL);
+            if std::mem::replace(&mut spend_seen, spend_of(self.client)) != spend_seen {
+                report_due.get_or_insert(last_activity + SPEND_INTERVAL);
             }
         };
         drop(pending);
@@ -166,7 +168,7 @@ impl<'t> TurnLoop<'t, '_> {
                 pending.retain(|(responder, _)| self.client.is_awaiting(responder))
             }
             Incoming::TurnEnded { end, tokens } => {
-                self.add_tokens(tokens);
+                self.spend.add_prompt(tokens);
                 return Some(end);
             }
         }
@@ -181,16 +183,21 @@ impl<'t> TurnLoop<'t, '_> {
             && let Ok(Ok(incoming)) = timeout_at(deadline, self.client.next()).await
         {
             if let Incoming::TurnEnded { tokens, .. } = incoming {
-                return self.add_tokens(tokens);
+                return self.spend.add_prompt(tokens);
             }
         }
     }
 
-    /// Reads the updates that arrive after the end of a turn. Waits longer while the reply is still empty.
+    /// Reads the updates that arrive after the end of a turn. Waits longer while the reply is still empty, or while
+    /// there is nothing yet that a `usd` budget could count.
     async fn drain_trailing_updates(&mut self) {
         let deadline = Instant::now() + Duration::from_millis(500);
         while Instant::now() < deadline {
-            let quiet = Duration::from_millis(if self.client.reply().is_empty() { 250 } else { 5 });
+            let awaits_cost = self.attempt.assignment.has_usd_budget()
+                && self.agent_pool.agent.price.is_none()
+                && self.client.cost_usd().is_none();
+            let is_incomplete = self.client.reply().is_empty() || awaits_cost;
+            let quiet = Duration::from_millis(if is_incomplete { 250 } else { 5 });
             if !matches!(timeout(quiet, self.client.next()).await, Ok(Ok(_))) {
                 return;
             }
@@ -206,12 +213,6 @@ impl<'t> TurnLoop<'t, '_> {
             context.log.write(&format!("[tool] {activity}"));
         }
         context.reporter.report_activity(&task.id, context.log.secrets().redact(activity));
-    }
-
-    fn add_tokens(&mut self, tokens: Option<u64>) {
-        if let Some(tokens) = tokens {
-            self.tokens = Some(self.tokens.unwrap_or(0).saturating_add(tokens));
-        }
     }
 
     fn timed_out(&self, message: String) -> TurnOutcome {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::resolve_path::{PathZone, ResolvedPath};
 use super::shell_parser::ParsedShellLine;
 use super::shell_word::{ShellWord, join};
-use crate::acp::{MCP_SERVER_NAME, ToolUse};
-use crate::agents::{DefaultPermission, PermissionRule, Permissions};
+use crate::acp::ToolUse;
+use crate::agents::{DefaultPermission, MCP_SERVER_NAME, PermissionRule, Permissions};
 use crate::plan::WriteScope;
 
 /// The rules that apply to one task's requests.

@@ -96,7 +96,7 @@ pub enum CliCommand {
         #[command(flatten)]
         agents: AgentsFileArg,
     },
-    /// Check git, the sandbox, and each agent's start and login
+    /// Check git, the sandbox, and that each agent can work
     ///
     /// Each agent gets one very short prompt, since some show a missing login only then.
     Doctor {

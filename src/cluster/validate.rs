@@ -14,7 +14,12 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
     let Assignment { run, task, duty, progress, .. } = assignment;
     let may_report = match duty {
         SeatPurpose::Review => {
-            matches!(event, TaskEvent::UsageReported { .. } | TaskEvent::PermissionDecided { .. })
+            matches!(
+                event,
+                TaskEvent::UsageReported { .. }
+                    | TaskEvent::CostUnknown { .. }
+                    | TaskEvent::PermissionDecided { .. }
+            )
         }
         _ => {
             event.is_reported_by_attempt()
@@ -48,6 +53,15 @@ pub fn event(event: TaskEvent, assignment: &Assignment, worker: &str) -> Result<
         TaskEvent::UsageReported { usage, .. } if usage.cost_usd.is_some_and(|cost| cost < 0.0) => {
             bail!("it reported a negative cost")
         }
+        // The agents file that the message names is the worker's.
+        TaskEvent::CostUnknown { reported, message, .. } => TaskEvent::CostUnknown {
+            model: assignment.model.clone(),
+            reported,
+            message: format!(
+                "on worker {worker}: {}",
+                text::head(&text::printable(&message), 2000)
+            ),
+        },
         event => event,
     })
 }
@@ -63,11 +77,12 @@ pub fn outcome(
     let with_worker_name = |failure: Failure| {
         // The worker's full disk is no reason to pause the run.
         let kind = if failure.is_machine_fault() { FailureKind::System } else { failure.kind };
-        let prefix = if failure.is_internal() || kind == FailureKind::Config {
-            format!("on worker {worker}: ")
-        } else {
-            String::new()
-        };
+        let prefix =
+            if failure.is_internal() || matches!(kind, FailureKind::Config | FailureKind::Budget) {
+                format!("on worker {worker}: ")
+            } else {
+                String::new()
+            };
         Failure::new(kind, format!("{prefix}{}", failure.message)).with_detail(&failure.detail)
     };
     Ok(Some(match (outcome, duty) {

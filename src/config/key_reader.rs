@@ -1,12 +1,14 @@
 //! Reads one key of a TOML table as a type, and says how that type looks in a JSON Schema. A bad value is reported and
 //! read as absent, so reading goes on. The readers of `plan` and `agents` are built on it.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use strum::VariantArray;
 
-use super::table::{TomlField, TomlString, TomlTable, table_schema};
+use super::paths::expand_home;
+use super::table::{TomlField, TomlString, TomlTable, not_blank, table_schema};
 use crate::text;
 
 /// Longer durations are cut to this, which is far below the point where adding one to a clock overflows.
@@ -68,6 +70,35 @@ impl<'a> KeyReader<'_, 'a> {
     /// A list whose items each pass through `parse`, which may reject or rewrite them.
     pub fn list<T>(self, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
         self.field(list_schema)?.list(parse)
+    }
+
+    /// One executable: a name to look for on `PATH`, or a path that starts at the file's folder.
+    pub fn program(self) -> Option<PathBuf> {
+        let (name, folder) = (self.name, self.table.source().folder());
+        let program = self.text()?.parse(|text| not_blank(name, text))?;
+        Some(if program.contains('/') {
+            folder.join(expand_home(&program))
+        } else {
+            program.into()
+        })
+    }
+
+    /// A table of strings, as names and values. Each name must be valid for a `noun`.
+    pub fn pairs(self, noun: &str, is_valid: impl Fn(&str) -> bool) -> Vec<(String, String)> {
+        let field = self
+            .field(|| json!({ "type": "object", "additionalProperties": { "type": "string" } }));
+        let read = |field: TomlField| {
+            if !is_valid(field.key) {
+                field.name().reject(format!("this is not a valid name for a {noun}"), None);
+            }
+            Some((field.key.to_owned(), field.text()?.value.to_owned()))
+        };
+        field
+            .and_then(|field| field.table())
+            .iter()
+            .flat_map(TomlTable::fields)
+            .filter_map(read)
+            .collect()
     }
 
     /// A switch. Every switch is off by default.

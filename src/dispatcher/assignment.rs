@@ -8,7 +8,7 @@ use crate::attempt::{Assignment, Handoff};
 use crate::event::SeatPurpose;
 use crate::ids::TaskId;
 use crate::merge_queue::MergeCandidate;
-use crate::plan::Task;
+use crate::plan::{SpendLimit, Task};
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 
 const MAX_NEIGHBOURS: usize = 10;
@@ -17,6 +17,7 @@ const MAX_NEIGHBOURS: usize = 10;
 pub fn build_question(schedule: &Schedule, task: &TaskId, question: &str) -> Assignment {
     let mut assignment = build_assignment(schedule, task, SeatPurpose::Consult);
     assignment.question = Some(question.into());
+    assignment.run_budget = SpendLimit::default();
     // Work that has landed is read from the branch.
     if schedule.entry(task).is_some_and(|entry| entry.phase() == TaskPhase::Done) {
         assignment.progress = assignment.progress.without_work();
@@ -52,6 +53,11 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
     };
     let merge_checks =
         plan.merge.checks(plan.merge.verify.iter().chain(&plan.merge.r#final).flatten());
+    let agent = match duty {
+        SeatPurpose::Consult => entry.progress.agent.as_ref(),
+        _ => entry.seated_agent(),
+    };
+    let choice = agent.map(|agent| schedule.task_choice(entry, agent, duty)).unwrap_or_default();
     Assignment {
         run: origin.run.clone(),
         task: entry.task.clone(),
@@ -80,7 +86,10 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
             .into_iter()
             .chain(schedule.guarded_checks().cloned())
             .collect(),
-        has_money_budget: plan.budget.usd.is_some(),
+        model: choice.model.map(str::to_owned),
+        effort: choice.effort.map(str::to_owned),
+        run_budget: plan.budget.spend,
+        cost_gap: agent.and_then(|agent| schedule.cost_gap(agent, choice.model)),
         progress: entry.progress.clone(),
         handoffs: entry
             .task

@@ -1,14 +1,11 @@
 //! The loop that drives a run. It executes the scheduler's commands, then waits for a job, a report, a control request,
 //! new mail or a deadline, and records what happened. `runner` enters it through [`Dispatcher::drive`].
 
-use std::rc::Rc;
-use std::time::Duration;
-
 use anyhow::{Result, anyhow};
 use futures_util::future::OptionFuture;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{
     Dispatcher, DispatcherMessage, HEARTBEAT_INTERVAL, mail, permission_requests, run_files_dir,
@@ -18,10 +15,7 @@ use crate::ids::AgentName;
 use crate::job_channel::{JobReport, StopLevel};
 use crate::process::{awake_clock, sleep_until_optional};
 use crate::schedule::ScheduleCommand;
-use crate::store::{FolderWatcher, GitRemote};
-
-/// The minimum time between two pushes that carry no landing.
-const PUSH_INTERVAL: Duration = Duration::from_secs(2);
+use crate::store::FolderWatcher;
 
 impl Dispatcher<'_> {
     /// Runs until the run can end, and returns the event that ends it. No process is left by then.
@@ -31,7 +25,7 @@ impl Dispatcher<'_> {
     ) -> Result<RunEvent> {
         let mut pusher = JoinSet::new();
         if let Some(remote) = self.settings.remote.clone() {
-            pusher.spawn_local(push_new_events(remote, self.events_recorded.clone()));
+            pusher.spawn_local(self.pusher.clone().run(remote));
         }
         self.journal.load_durations();
         let ending = self.run_loop(requests).await;
@@ -162,8 +156,16 @@ impl Dispatcher<'_> {
                     self.sync_task_inbox(task)?;
                 }
                 self.close_abandoned_permissions()?;
-                self.record([event])?;
-                let _ = stored.send(());
+                let is_spend_of_turn = matches!(
+                    event,
+                    Event::Task { event: TaskEvent::UsageReported { is_mid_turn: false, .. }, .. }
+                );
+                self.record([self.journal.schedule().escalate_if_due(event)])?;
+                if is_spend_of_turn && self.settings.remote.is_some() {
+                    self.confirm_once_pushed(stored);
+                } else {
+                    let _ = stored.send(());
+                }
             }
             JobReport::Question(question, answer) => self.ask_person(question, answer)?,
             JobReport::Activity(task, activity) => {
@@ -176,6 +178,15 @@ impl Dispatcher<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Lets a job go on only when the remote has its event, so that the loss of this machine hides no turn's cost.
+    fn confirm_once_pushed(&self, stored: oneshot::Sender<()>) {
+        let (pusher, stop) = (self.pusher.clone(), self.stop.1.clone());
+        tokio::task::spawn_local(async move {
+            stop.run_until(StopLevel::Everything, pusher.push_now()).await;
+            let _ = stored.send(());
+        });
     }
 
     fn handle_message(&mut self, message: DispatcherMessage) -> Result<()> {
@@ -207,13 +218,14 @@ impl Dispatcher<'_> {
             self.publish_mailboxes();
         }
         self.settings.live_activity.send_modify(|live_activity| live_activity.revision += 1);
-        self.events_recorded.notify_one();
+        self.pusher.note_new_events();
         self.close_prompts();
         for loser in
             self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
         {
             self.cancel_seated(&loser);
         }
+        self.stop_turns_over_budget();
         let schedule = self.journal.schedule();
         let level = match schedule.halt() {
             Some(_) => StopLevel::Everything,
@@ -224,6 +236,16 @@ impl Dispatcher<'_> {
             stop.send_modify(|current| *current = level.max(*current));
         }
         Ok(())
+    }
+
+    /// Stops the turns of each task whose own budget is used up. The work of a finished turn is still checked.
+    pub(super) fn stop_turns_over_budget(&self) {
+        let schedule = self.journal.schedule();
+        for (task, seated) in &self.seated {
+            if schedule.entry(task).and_then(|entry| schedule.spent_task_budget(entry)).is_some() {
+                seated.stop.send_modify(|level| *level = StopLevel::Turns.max(*level));
+            }
+        }
     }
 
     fn check_deadlines(&mut self) -> Result<()> {
@@ -259,17 +281,5 @@ impl Dispatcher<'_> {
             self.journal.flush_due(),
         ];
         deadlines.into_iter().flatten().min()
-    }
-}
-
-/// Pushes new events to the git remote. Landings push by themselves, so this is for the spend, the plans and the
-/// unfinished work.
-async fn push_new_events(remote: Rc<GitRemote>, events_recorded: Rc<Notify>) {
-    loop {
-        events_recorded.notified().await;
-        if let Err(error) = remote.push(&[]).await {
-            tracing::warn!("{error:#}");
-        }
-        sleep(PUSH_INTERVAL).await;
     }
 }

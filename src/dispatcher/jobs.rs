@@ -105,6 +105,7 @@ impl Dispatcher<'_> {
             temp,
         };
         self.seated.insert(task.clone(), seated);
+        self.stop_turns_over_budget();
         let log = |path| Log::new(path, self.settings.secrets.clone());
         let dir = self.journal.dir();
         let id = assignment.task.public_id();
@@ -190,11 +191,28 @@ impl Dispatcher<'_> {
             .merged_check_profile(self.journal.schedule().authors().iter(), &self.settings.agents)
     }
 
+    /// A task that gave up its seat because its own budget allows no further turn has failed.
+    fn fail_if_stopped_for_budget(&self, task: &TaskId, outcome: TaskEvent) -> TaskEvent {
+        let schedule = self.journal.schedule();
+        let spent = schedule.entry(task).and_then(|entry| schedule.spent_task_budget(entry));
+        match (outcome, spent) {
+            (TaskEvent::TaskInterrupted { failure: None }, Some(failure))
+                if schedule.halt().is_none() =>
+            {
+                TaskEvent::TaskFailed { failure }
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
     pub(super) fn finish_job(&mut self, finished: JobResult) -> Result<()> {
         let (task, seat, outcome) = match finished {
             JobResult::Attempt { task, seat, outcome } => (task, seat, outcome),
             JobResult::MergeQueue { merge_queue, events } => {
                 self.merge_queue = Some(*merge_queue);
+                let schedule = self.journal.schedule();
+                let events: Vec<_> =
+                    events.into_iter().map(|event| schedule.escalate_if_due(event)).collect();
                 return self.record(events);
             }
             JobResult::Other(event) => return self.record([event]),
@@ -204,6 +222,7 @@ impl Dispatcher<'_> {
             .live_activity
             .send_modify(|live_activity| live_activity.set_activity(&task, None));
         let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
+        let outcome = self.fail_if_stopped_for_budget(&task, outcome);
         match &outcome {
             TaskEvent::TaskInterrupted { failure: Some(failure) }
                 if failure.kind.policy().response == FailureResponse::PauseRun =>

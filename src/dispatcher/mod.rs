@@ -18,6 +18,7 @@ mod no_agent_available;
 mod permission_requests;
 mod queued_tasks;
 mod recovery;
+mod remote_pusher;
 mod rewritten_history;
 mod run_files;
 mod splits;
@@ -32,7 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
@@ -46,6 +47,7 @@ pub use live_activity::LiveActivity;
 use permission_requests::PendingPermission;
 pub use queued_tasks::task_from_queue_item;
 pub use recovery::{adopt_landings, remove_worktrees, restore_branch, save_interrupted_work};
+use remote_pusher::RemotePusher;
 pub use run_files::{run_files_dir, run_mail_dir};
 pub use task_identity::TaskIdentity;
 pub use workers::RunWorkers;
@@ -116,7 +118,7 @@ pub struct Dispatcher<'a> {
     permissions: Vec<PendingPermission>,
     /// The approvals and reviews that the person at the terminal is being asked about.
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
-    events_recorded: Rc<Notify>,
+    pusher: Rc<RemotePusher>,
     /// Since when the ready tasks have had no available agent.
     no_agent_since: Option<awake_clock::Instant>,
     time_is_up_at: Option<Instant>,
@@ -165,7 +167,7 @@ impl<'a> Dispatcher<'a> {
             stop,
             permissions: Vec::new(),
             prompts: HashMap::new(),
-            events_recorded: Rc::default(),
+            pusher: Rc::default(),
             no_agent_since: None,
             time_is_up_at: time_left.map(|left| Instant::now() + left),
             heartbeat_at: Instant::now() + HEARTBEAT_INTERVAL,

@@ -75,6 +75,7 @@ fn prefix_with_goal(goal: &TaskId, part: &mut Task) {
 }
 
 /// The events for a task that has failed. If it is a goal whose `verify` is red, its last part must fix that instead.
+/// A task with no retry left is escalated, if it can be.
 pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failure) -> Vec<Event> {
     let blame_last_part = || {
         let goal = schedule
@@ -90,10 +91,16 @@ pub(super) fn failure_events(schedule: &Schedule, task: &TaskId, failure: Failur
         let check = Check { command, ..goal.task.checks().next()? };
         let last = schedule.parts_or_self(task).filter(|part| !part.task.is_command()).last()?;
         let blame = TaskEvent::TaskBlamed { failure: failure.clone(), check, has_landed: true };
-        last.progress.tries.may_retry(&last.task).then(|| Event::task(&last.task.id, blame))
+        let event = match last.progress.tries.may_retry(&last.task) {
+            true => blame,
+            false => schedule.escalation(last, &failure)?,
+        };
+        Some(Event::task(&last.task.id, event))
     };
     match blame_last_part() {
         Some(blame) => vec![blame, Event::task(task, TaskEvent::TaskInterrupted { failure: None })],
-        None => vec![Event::task(task, TaskEvent::TaskFailed { failure })],
+        None => {
+            vec![schedule.escalate_if_due(Event::task(task, TaskEvent::TaskFailed { failure }))]
+        }
     }
 }

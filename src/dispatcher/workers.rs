@@ -49,6 +49,7 @@ pub struct RunWorkers {
 /// A lease that the run has given up on, though its worker may still send results.
 struct AbandonedLease {
     task: TaskId,
+    agent: Option<AgentName>,
     lease: String,
     worker: String,
     /// How many of the worker's events are recorded already.
@@ -109,6 +110,7 @@ impl RunWorkers {
                     (lease.id.clone(), lease.worker.clone(), lease.events_stored);
                 self.unanswered_leases.borrow_mut().push(AbandonedLease {
                     task: task.clone(),
+                    agent: entry.seated_agent().cloned(),
                     lease,
                     worker,
                     recorded_events,
@@ -140,7 +142,7 @@ impl RunWorkers {
     /// never lands.
     fn await_late_results(
         &self,
-        AbandonedLease { task, lease, worker, recorded_events }: AbandonedLease,
+        AbandonedLease { task, agent, lease, worker, recorded_events }: AbandonedLease,
         run: RunId,
         reporter: Reporter,
     ) {
@@ -154,7 +156,8 @@ impl RunWorkers {
                 if let TaskEvent::UsageReported { usage, .. } = *event
                     && usage.cost_usd.is_none_or(|cost| cost >= 0.0)
                 {
-                    reporter.emit(Event::task(&task, TaskEvent::LateUsageReported { usage })).await;
+                    let late = TaskEvent::LateUsageReported { agent: agent.clone(), usage };
+                    reporter.emit(Event::task(&task, late)).await;
                 }
             }
             let name = run.late_work_ref(&task, &lease);
@@ -190,7 +193,7 @@ impl RunWorkers {
             Ok(base) => assignment.base.insert(base).clone(),
             Err(error) => return TaskEvent::TaskFailed { failure: error.into() },
         };
-        let id = lease.id.clone();
+        let (id, agent) = (lease.id.clone(), lease.agent.clone());
         let worker = lease.worker.clone();
         let duty = assignment.duty;
         emit(
@@ -224,6 +227,7 @@ impl RunWorkers {
                 assignment.progress.lease.as_ref().map_or(0, |lease| lease.events_stored);
             let abandoned = AbandonedLease {
                 task: task.clone(),
+                agent: Some(agent),
                 lease: id,
                 worker: worker.clone(),
                 recorded_events,

@@ -20,6 +20,8 @@ pub enum FailureKind {
     Review,
     /// The agent cannot work as configured, for example with the model that was asked for.
     Config,
+    /// The task's own `budget` is used up, or cannot count what its agent spends.
+    Budget,
     /// Any other error that the agent reported.
     Agent,
     /// Git, the disk or the workspace's setup failed.
@@ -107,11 +109,17 @@ impl FailureKind {
             Self::Quota | Self::Overload => (Service, FailOver, Rest, Repeated),
             Self::Login => (Service, FailOver, Disable, Repeated),
             Self::Config => (Settings, FailTask, Disable, Kept),
+            Self::Budget => (Settings, FailTask, Unaffected, Kept),
             Self::System => (OwnStep, FailTask, Unaffected, Kept),
             Self::FullDisk => (Machine, PauseRun, Unaffected, Repeated),
             Self::Killed | Self::FullNats => (Machine, PauseRun, Unaffected, Kept),
         };
         FailurePolicy { source, response, agent, ended_turn }
+    }
+
+    /// Whether it shows that an agent did not manage its task, so that another agent may do better.
+    pub fn is_failed_attempt(self) -> bool {
+        matches!(self.policy().response, FailureResponse::Retry | FailureResponse::SendBack)
     }
 
     /// Whether the work itself was rejected, by a check, the merge queue or a review.

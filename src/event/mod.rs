@@ -4,6 +4,7 @@
 //! must not change.
 
 mod check;
+mod escalation;
 mod failure;
 mod failure_kind;
 mod message;
@@ -15,6 +16,7 @@ mod task;
 mod usage;
 
 pub use check::{ChangedChecks, CheckFault, CheckFaultCause, CheckResult, flaky_warning};
+pub use escalation::Escalation;
 pub use failure::{Failure, KilledBySignal, NATS_FULL_MESSAGE};
 pub use failure_kind::{AgentEffect, EndedTurn, FailureKind, FailureResponse, FailureSource};
 pub use message::{DeliveryMethod, MAX_MESSAGE_BYTES, MESSAGE_TYPES, Message, MessageAuthority};
@@ -23,4 +25,4 @@ pub use record::{Event, EventRecord};
 pub use run::{GitOrigin, HaltReason, RunEvent, RunOrigin, RunStatus};
 pub use saved_work::SavedWork;
 pub use task::{SeatPurpose, TaskEvent, WaitReason};
-pub use usage::Usage;
+pub use usage::{CostGap, TokenSplit, Usage};

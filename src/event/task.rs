@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::{ChangedChecks, CheckFault, CheckResult};
+use super::escalation::Escalation;
 use super::failure::Failure;
 use super::message::DeliveryMethod;
 use super::receipt::Receipt;
 use super::saved_work::SavedWork;
-use super::usage::Usage;
+use super::usage::{CostGap, Usage};
 use crate::ids::{AgentName, Oid, RequestId, TaskId};
 use crate::plan::{Check, TaskParts};
 
@@ -34,6 +35,9 @@ pub enum TaskEvent {
     LeaseEnded,
     /// What a worker had spent when it lost its lease.
     LateUsageReported {
+        /// Absent in the records of 0.1.0.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<AgentName>,
         #[serde(flatten)]
         usage: Usage,
     },
@@ -125,6 +129,16 @@ pub enum TaskEvent {
         #[serde(flatten)]
         usage: Usage,
         session_cost_usd: Option<f64>,
+        /// Whether the turn is still going.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_mid_turn: bool,
+    },
+    /// The cost of the seated agent's turns cannot be known. `model` is the task's own choice, if it made one.
+    CostUnknown {
+        model: Option<String>,
+        reported: CostGap,
+        /// The problem and its remedy, for the user.
+        message: String,
     },
     /// The turn ended normally, so it is never paid for again.
     TurnEnded {
@@ -169,6 +183,8 @@ pub enum TaskEvent {
         check: Check,
         has_landed: bool,
     },
+    /// The task has no attempt left, and the next agent of its `escalate` starts afresh.
+    TaskEscalated(Escalation),
     /// The task gave up its seat, through no fault of its own.
     TaskInterrupted {
         failure: Option<Failure>,
@@ -245,6 +261,7 @@ impl TaskEvent {
                 | Self::PermissionDecided { .. }
                 | Self::PointerRead { .. }
                 | Self::UsageReported { .. }
+                | Self::CostUnknown { .. }
                 | Self::TurnEnded { .. }
                 | Self::WorkSaved(_)
                 | Self::WorkMerged { .. }

@@ -28,7 +28,7 @@ pub async fn serve(client: OpClient) -> Result<()> {
 impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build()).with_server_info(
-            Implementation::new(crate::acp::MCP_SERVER_NAME, env!("CARGO_PKG_VERSION")),
+            Implementation::new(crate::agents::MCP_SERVER_NAME, env!("CARGO_PKG_VERSION")),
         )
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::check::{Check, TestOptions};
+use super::spend_limit::SpendLimit;
 use super::task::{Task, TaskAction};
 use crate::agents::Permissions;
 use crate::config::Access;
@@ -68,8 +69,8 @@ pub struct WorkspaceSettings {
 /// The plan's `[budget]` table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
-    pub usd: Option<f64>,
-    pub tokens: Option<u64>,
+    #[serde(flatten)]
+    pub spend: SpendLimit,
     pub time: Option<Duration>,
 }
 
@@ -92,6 +93,18 @@ impl Plan {
     /// The agents that may split the goal of `task`.
     pub fn planners_of<'a>(&'a self, task: &'a Task) -> &'a [AgentName] {
         if self.planner.is_empty() { &task.agents } else { &self.planner }
+    }
+
+    /// Takes the budgets of `newer`: its `[budget]`, and the `budget` of its defaults and of each task of the same id.
+    pub fn take_budgets_from(&mut self, newer: &Self) {
+        self.budget = newer.budget.clone();
+        let by_id: BTreeMap<_, _> = newer.tasks.iter().map(|task| (&task.id, task)).collect();
+        let tasks = self.tasks.iter_mut().filter_map(|task| Some((*by_id.get(&task.id)?, task)));
+        for (newer, task) in tasks.chain(newer.defaults.as_ref().zip(self.defaults.as_mut())) {
+            if task.limits.budget != newer.limits.budget {
+                Arc::make_mut(task).limits.budget = newer.limits.budget;
+            }
+        }
     }
 }
 

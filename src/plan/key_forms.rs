@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use strum::{IntoStaticStr, VariantArray};
 
+use super::per_agent::PerAgent;
 use super::project_paths::{project_glob, project_path};
+use super::spend_limit::SpendLimit;
 use super::task::{ChangesPolicy, ForEach, ItemSource, ProveSettings, Reviewer};
 use super::template::{Syntax, TemplateFiller, TemplateValues};
 use crate::agents::AgentRegistry;
@@ -114,6 +116,27 @@ pub(super) const TASK_IDS: KeyForm<Vec<TaskId>> =
 pub(super) const AGENTS: KeyForm<Vec<AgentName>> =
     without_templates(|key, context, _| context.agents(&key.field(list_schema)?));
 
+/// Each name is one step. `false` gives no step, which turns off a default.
+pub(super) const AGENT_STEPS: KeyForm<Vec<Vec<AgentName>>> =
+    without_templates(|key, context, _| {
+        let field = key.field(|| json!({ "anyOf": [list_schema(), { "const": false }] }))?;
+        if field.json() == false { Some(Vec::new()) } else { context.agents_by_name(&field) }
+    });
+
+/// A string, or a table with a string for each of some agents or pods.
+pub(super) const PER_AGENT: KeyForm<PerAgent> = KeyForm {
+    read: |key, context, _| read_per_agent(key, context),
+    fill: |values, filler| values.change_values(|value| filler.fill_optional(value, Syntax::Text)),
+};
+
+pub(super) const SPEND_LIMIT: KeyForm<SpendLimit> = without_templates(|key, _, _| {
+    let field = key.field(|| table_schema(SpendLimit::read))?;
+    if !field.value().is_table() {
+        return field.expected("a table, such as { usd = 2, tokens = 500_000 }");
+    }
+    Some(field.table()?.read(SpendLimit::read))
+});
+
 /// `false` gives `None`, which turns off a default.
 pub(super) const REVIEWER: KeyForm<Option<Reviewer>> = without_templates(|key, context, _| {
     let field = key.field(|| json!({ "anyOf": [list_schema(), { "const": false }] }))?;
@@ -155,20 +178,48 @@ impl PlanContext<'_> {
 
     /// Reads a list of agent and pod names, and expands each pod into its agents.
     pub fn agents(&self, field: &TomlField) -> Option<Vec<AgentName>> {
-        let (names, agents) = (field.texts()?, self.agents?);
+        Some(distinct(self.agents_by_name(field)?.concat()))
+    }
+
+    /// Reads a list of agent and pod names, and gives the agents of each name.
+    fn agents_by_name(&self, field: &TomlField) -> Option<Vec<Vec<AgentName>>> {
+        let (names, _) = (field.texts()?, self.agents?);
         if names.is_empty() {
             field.name().reject(format!("`{}` is empty", field.key), None);
         }
-        let resolve = |written: &TomlString| {
-            let name = written.parse(|name| self.values().text(name))?;
-            let found = agents.resolve(&name);
-            if found.is_empty() {
-                written.with_value(&name).reject_unknown("agent", agents.names());
-            }
-            Some(found)
-        };
-        Some(distinct(names.iter().filter_map(resolve).flatten().collect()))
+        Some(names.iter().filter_map(|name| self.resolve(name)).collect())
     }
+
+    fn resolve(&self, written: &TomlString) -> Option<Vec<AgentName>> {
+        let (agents, name) = (self.agents?, written.parse(|name| self.values().text(name))?);
+        let found = agents.resolve(&name);
+        if found.is_empty() {
+            written.with_value(&name).reject_unknown("agent", agents.names());
+        }
+        Some(found)
+    }
+}
+
+fn read_per_agent(key: KeyReader, context: &PlanContext) -> Option<PerAgent> {
+    let name = key.name;
+    let field = key.field(
+        || json!({ "type": ["string", "object"], "additionalProperties": { "type": "string" } }),
+    )?;
+    let value_of = |field: &TomlField| {
+        field.text()?.parse(|text| context.validate_vars(not_blank(name, text)?))
+    };
+    if !field.value().is_table() {
+        return value_of(&field).map(PerAgent::plain);
+    }
+    let mut entries: Vec<_> = (field.table()?.fields())
+        .filter_map(|entry| Some((context.resolve(&entry.name())?, value_of(&entry)?)))
+        .collect();
+    // The entry of an agent comes after that of its pod, and so replaces it.
+    entries.sort_by_key(|(agents, _)| std::cmp::Reverse(agents.len()));
+    let for_each_agent = |(agents, value): (Vec<AgentName>, String)| {
+        agents.into_iter().map(move |agent| (agent, value.clone()))
+    };
+    Some(PerAgent::named(entries.into_iter().flat_map(for_each_agent).collect()))
 }
 
 fn read_text(key: KeyReader, context: &PlanContext) -> Option<String> {

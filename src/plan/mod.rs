@@ -8,12 +8,14 @@ mod derived_tasks;
 mod for_each;
 mod key_forms;
 mod load;
+mod per_agent;
 mod planner_reply;
 mod project_paths;
 mod read_first;
 mod read_plan;
 mod read_task;
 mod shell_quoting;
+mod spend_limit;
 mod task;
 mod task_key;
 mod task_keys;
@@ -31,6 +33,7 @@ pub use load::{LoadedPlan, load_plan};
 pub use planner_reply::read_planner_reply;
 pub use read_first::missing_read_first_paths;
 pub use read_plan::{PLAN_SCHEMA, key_that_needs_git};
+pub use spend_limit::SpendLimit;
 #[cfg(test)]
 pub use task::ForEach;
 pub use task::{

@@ -13,6 +13,7 @@ use super::definition::{Budget, DeliverSettings, MergeSettings, Plan, WorkspaceS
 use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
 use super::read_task::{WrittenTask, draft_task, read_tasks};
+use super::spend_limit::SpendLimit;
 use super::task::{Task, TaskAction};
 use super::task_order::sort_by_needs;
 use super::template::{TemplateValues, as_text};
@@ -106,6 +107,9 @@ fn read_top_level(
     };
     if let Some(agents) = agents {
         defaults.fall_back_on(agents.default_agent());
+    }
+    if let Some(field) = &defaults_field {
+        defaults.bind_choices(&field.name());
     }
     let tasks = read_tasks(top, &defaults, &context).unwrap_or_else(|| {
         let Some(goal) = &goal else {
@@ -288,8 +292,7 @@ fn read_deliver(table: &mut TomlTable, values: TemplateValues) -> DeliverSetting
 
 fn read_budget(table: &mut TomlTable) -> Budget {
     Budget {
-        usd: table.key("usd", "US dollars, as agents report them.").amount(),
-        tokens: table.key("tokens", "Tokens, as agents report them.").number(1),
+        spend: SpendLimit::read(table),
         time: table.key("time", "Running time, such as \"2h\".").duration(),
     }
 }

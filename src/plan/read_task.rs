@@ -26,6 +26,9 @@ pub(super) const ACTION_KEYS: [(&str, &str); 4] = [
     ("goal", "Work for a planner to split into tasks."),
 ];
 
+/// The keys that a `run` task cannot have, apart from `agent` and `race`.
+const KEYS_FOR_AGENTS: [&str; 4] = ["idle_timeout", "model", "effort", "escalate"];
+
 /// The table of one task, or `[defaults]`, as it was written.
 pub(super) struct WrittenTask<'a> {
     /// `Some(None)` is an action that was given, but reported as bad.
@@ -101,6 +104,12 @@ impl<'a> WrittenTask<'a> {
         }
     }
 
+    /// Called on `[defaults]`: ties a plain `model` or `effort` to the default agent, so that a task with another agent
+    /// does not inherit it. Problems are reported at `place`.
+    pub fn bind_choices(&mut self, place: &TomlString) {
+        bind_choices(&mut self.values, place);
+    }
+
     /// Called on `[defaults]`: what a task from the queue starts as. Values that mention an item are left out.
     pub fn for_queued_tasks(&self, context: &PlanContext) -> Result<Task, String> {
         let filler = TemplateFiller { values: context.values(), leaves_out_items: true };
@@ -173,10 +182,14 @@ pub(super) fn draft_task<'a>(
     }
     reject_keys_of_other_actions(&id, &mut task, &given);
 
+    let agents = if given.contains(&"agent") { &task.agents } else { &defaults.values.agents };
+    reject_choices_for_other_agents(&id, &task, agents);
+
     for key in TASK_KEYS.iter().filter(|key| defaults.has(key.name())) {
         let from = InheritFrom::Defaults { is_left_out: !given.contains(&key.name()) };
         key.inherit(&mut task, &defaults.values, from);
     }
+    bind_choices(&mut task, &id);
     if !given.contains(&"needs") {
         // A task does not need itself, even if `needs` in `[defaults]` names it.
         task.spec.needs.retain(|need| need.as_str() != id.value);
@@ -191,13 +204,38 @@ pub(super) fn draft_task<'a>(
 fn reject_keys_of_other_actions(id: &TomlString, task: &mut Task, given: &[&str]) {
     if task.is_command() {
         let race = std::mem::take(&mut task.race).then_some("race");
-        for key in race.iter().chain(given.iter().filter(|key| **key == "idle_timeout")) {
+        for key in race.iter().chain(given.iter().filter(|key| KEYS_FOR_AGENTS.contains(key))) {
             id.reject(format!("a `run` task has no agent, so `{key}` does not apply"), None);
         }
         task.agents.clear();
+        (task.model, task.effort, task.escalate) = Default::default();
     } else if std::mem::take(&mut task.runs_as_user) {
         let hint = "for an agent, set `sandbox` in agents.toml".into();
         id.reject("only a `run` task can have sandbox = \"off\"", Some(hint));
+    }
+}
+
+/// Reports a `model` or `effort` for an agent that is not among the task's `agents`, since it would have no effect.
+/// A goal may name any agent, as its planner may.
+fn reject_choices_for_other_agents(id: &TomlString, task: &Task, agents: &[AgentName]) {
+    for (key, values) in [("model", &task.model), ("effort", &task.effort)] {
+        for other in values.agents().filter(|name| !agents.contains(name) && !task.is_goal()) {
+            let hint = format!(
+                "a reviewer or an agent of `escalate` has the `{key}` of its table in agents.toml"
+            );
+            id.reject(
+                format!("`{key}` names `{other}`, which is not in the task's `agent`"),
+                Some(hint),
+            );
+        }
+    }
+}
+
+fn bind_choices(task: &mut Task, place: &TomlString) {
+    for (key, values) in [("model", &mut task.model), ("effort", &mut task.effort)] {
+        if let Err((message, hint)) = values.bind(key, &task.agents) {
+            place.reject(message, Some(hint));
+        }
     }
 }
 

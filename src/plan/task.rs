@@ -9,6 +9,8 @@ use serde_json::Value;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
+use super::per_agent::PerAgent;
+use super::spend_limit::SpendLimit;
 use crate::ids::{AgentName, TaskId, short_hash};
 use crate::secrets::Secrets;
 use crate::text;
@@ -26,6 +28,13 @@ pub struct Task {
     pub gates: TaskGates,
     /// The agents that may do the task, in order of preference and with pods expanded. Empty for a `run` task.
     pub agents: Vec<AgentName>,
+    #[serde(default, skip_serializing_if = "PerAgent::is_empty")]
+    pub model: PerAgent,
+    #[serde(default, skip_serializing_if = "PerAgent::is_empty")]
+    pub effort: PerAgent,
+    /// The agents that take over, one step after another. A step has several agents if it was written as a pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub escalate: Vec<Vec<AgentName>>,
     pub race: bool,
     pub for_each: Option<ForEach>,
     /// The check commands that an agent wrote, or could influence through an item.
@@ -59,12 +68,14 @@ pub struct TaskSpec {
     pub prove: Option<ProveSettings>,
 }
 
-/// How often and how long a task may try. Changing them repeats no landed work.
+/// How often and how long a task may try, and what it may spend. Changing them repeats no landed work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskLimits {
     pub retries: u32,
     pub timeout: Duration,
     pub idle_timeout: Duration,
+    #[serde(default, skip_serializing_if = "SpendLimit::is_unlimited")]
+    pub budget: SpendLimit,
 }
 
 /// What a task waits for before it starts, and how its work is judged before it lands. Changing them repeats no
@@ -349,7 +360,18 @@ impl Task {
 
     /// The agents that may work on the task, followed by those that may review it.
     pub fn all_agents(&self) -> impl Iterator<Item = &AgentName> + Clone {
-        self.agents.iter().chain(self.reviewers())
+        self.authors().chain(self.reviewers())
+    }
+
+    /// The agents that may work on the task, before or after an escalation.
+    pub fn authors(&self) -> impl Iterator<Item = &AgentName> + Clone {
+        self.agents.iter().chain(self.escalate.iter().flatten())
+    }
+
+    /// The agents that have the task after this many escalations. `None` before the first. An edit may have shortened
+    /// the list since, and then its last step has the task.
+    pub fn escalated_to(&self, escalations: usize) -> Option<&[AgentName]> {
+        self.escalate.iter().take(escalations).next_back().map(Vec::as_slice)
     }
 
     pub fn reviewers(&self) -> &[AgentName] {

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use super::check::{CheckChangePolicy, KnownFailures, TestOptions};
 use super::key_forms;
+use super::per_agent::PerAgent;
+use super::spend_limit::SpendLimit;
 use super::task::{ChangesPolicy, Task, TaskAction, TaskGates, TaskLimits, TaskSpec};
 use super::task_key::Inherit::{Always, ForAgent, ForCommand, IfLeftOut, IfSet, Merge, Never};
 use super::task_key::TaskCopy::{GroupItem, QueuedTask, RaceEntrant};
@@ -57,6 +59,42 @@ task_keys! {
         from_goal: ForAgent(&IfLeftOut),
         from_requester: Never,
         left_out_of: &[QueuedTask],
+    };
+
+    task.model = PerAgent::default() => KeyRules {
+        name: "model",
+        description: "The model for its agent. With several agents, a table by their names.",
+        form: key_forms::PER_AGENT,
+        planner_may_set: false,
+        from_defaults: ForAgent(&Merge(PerAgent::over)),
+        from_goal: ForAgent(&Always),
+        from_requester: Never,
+        left_out_of: &[],
+    };
+
+    task.effort = PerAgent::default() => KeyRules {
+        name: "effort",
+        description: "The reasoning level for its agent. With several agents, a table by their \
+                      names.",
+        form: key_forms::PER_AGENT,
+        planner_may_set: false,
+        from_defaults: ForAgent(&Merge(PerAgent::over)),
+        from_goal: ForAgent(&Always),
+        from_requester: Never,
+        left_out_of: &[],
+    };
+
+    task.escalate = Vec::new() => KeyRules {
+        name: "escalate",
+        description: "Agents or pods. When its retries are spent, the next of these gets fresh \
+                      attempts. false turns off a default.",
+        form: key_forms::AGENT_STEPS,
+        planner_may_set: false,
+        from_defaults: ForAgent(&IfLeftOut),
+        from_goal: ForAgent(&Always),
+        from_requester: Never,
+        // A race escalates as a whole, once every entrant has failed.
+        left_out_of: &[RaceEntrant],
     };
 
     task.title = None => KeyRules {
@@ -238,6 +276,17 @@ task_keys! {
         from_defaults: IfLeftOut,
         from_goal: Always,
         from_requester: Never,
+        left_out_of: &[],
+    };
+
+    limits.budget = SpendLimit::default() => KeyRules {
+        name: "budget",
+        description: "What it may spend, with its reviews and escalations. At the limit it fails.",
+        form: key_forms::SPEND_LIMIT,
+        planner_may_set: false,
+        from_defaults: IfLeftOut,
+        from_goal: Always,
+        from_requester: Merge(SpendLimit::lower),
         left_out_of: &[],
     };
 

@@ -1,7 +1,7 @@
 //! What the seats of one agent share: its definition, its sandbox settings and its health.
 //! `attempt` reaches it through its seat, and reports here how each turn went.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -26,6 +26,7 @@ pub(super) struct SharedAgentState {
     pub health: RefCell<AgentHealth>,
     /// Locked while a process starts, because agents that start together collide on their caches and logins.
     pub starting: tokio::sync::Mutex<()>,
+    pub has_noted_version: Cell<bool>,
 }
 
 impl AgentPool {

@@ -141,14 +141,11 @@ impl Pool {
         CheckSeatFactory(agent_pool, self.workspace_factory.clone())
     }
 
-    /// The project folders with settings that one of the agents would apply without asking, outside any sandbox.
+    /// The project's paths with settings for one of the agents, by which a task could steer the agents of later ones.
     pub fn guarded_folders(&self) -> Vec<String> {
-        let agent_pools =
-            self.agent_pools().filter(|agent_pool| agent_pool.agent.is_in_sandboxed_mode());
-        agent_pools
-            .filter_map(|agent_pool| agent_pool.agent.preset.project_settings_dir)
-            .map(str::to_owned)
-            .collect()
+        let paths =
+            self.agent_pools().flat_map(|agent_pool| agent_pool.agent.preset.protected_paths);
+        paths.map(|&path| path.to_owned()).collect()
     }
 
     /// Whether this run may take a seat now. `None` asks for a seat with no agent. After a refusal,

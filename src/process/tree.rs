@@ -21,14 +21,21 @@ pub(super) struct ProcessId {
 }
 
 impl ProcessId {
+    /// Whether its program has one of `names`, or is Node with a script that has.
     pub(super) fn runs_one_of(&self, names: &[&str]) -> bool {
         let program = std::fs::read_link(format!("/proc/{}/exe", self.pid.as_raw_nonzero()));
-        program.is_ok_and(|program| names.iter().any(|name| program.ends_with(name)))
+        let is_named = |path: &std::path::Path| names.iter().any(|name| path.ends_with(name));
+        let runs_script = || self.command_line().split('\0').any(|word| is_named(word.as_ref()));
+        program.is_ok_and(|it| is_named(&it) || (it.ends_with("node") && runs_script()))
     }
 
     pub(super) fn is_mcp_server(&self) -> bool {
-        let line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()));
-        line.is_ok_and(|line| line.ends_with(b"/bin/orchestrate\0mcp\0"))
+        self.command_line().ends_with("/bin/orchestrate\0mcp\0")
+    }
+
+    fn command_line(&self) -> String {
+        std::fs::read_to_string(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()))
+            .unwrap_or_default()
     }
 }
 

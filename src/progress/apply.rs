@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::retries::RetryCounts;
 use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory};
 use super::state::{LeaseRecord, PendingConflicts, ProgressState, SessionRecord, UnsavedWorktree};
-use crate::event::{EndedTurn, Failure, Receipt, SavedWork, SeatPurpose, TaskEvent};
+use crate::event::{
+    EndedTurn, Escalation, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, TaskEvent,
+};
 use crate::text;
 
 impl ProgressState {
@@ -36,7 +38,7 @@ impl ProgressState {
                     self.repeat_turn();
                 }
             }
-            TaskEvent::LateUsageReported { usage } => self.usage += *usage,
+            TaskEvent::LateUsageReported { usage, .. } => self.usage += *usage,
             TaskEvent::WatchStarted { since } => self.watched_since = Some(*since),
             TaskEvent::PointerRead { path } => self.receipt_notes.pointers_read.push(path.clone()),
             TaskEvent::TaskBlocked { question } => {
@@ -91,7 +93,7 @@ impl ProgressState {
                     });
                 }
             }
-            TaskEvent::UsageReported { usage, session_cost_usd } => {
+            TaskEvent::UsageReported { usage, session_cost_usd, .. } => {
                 self.usage += *usage;
                 if let Some((session, total)) = self.session.as_mut().zip(*session_cost_usd) {
                     session.cost_usd = total;
@@ -197,6 +199,9 @@ impl ProgressState {
             }
             TaskEvent::TaskUnlanded { commit } => self.commits.retain(|kept| kept != commit),
             TaskEvent::TaskRewritten { commits } => self.commits.clone_from(commits),
+            TaskEvent::TaskEscalated(escalation) => self.escalate(escalation),
+            // With a higher budget the task goes on, and its author must then fix what it had yet to fix.
+            TaskEvent::TaskFailed { failure } if failure.kind == FailureKind::Budget => {}
             TaskEvent::TaskFailed { failure } => {
                 self.finding = Some(Finding::Rejected(failure.clone()))
             }
@@ -217,6 +222,18 @@ impl ProgressState {
         self.checks.acceptance = Acceptance::Unchecked;
         self.conflicts = PendingConflicts::default();
         self.tries.repairs = 0;
+    }
+
+    /// Prepares for another agent, which gets fresh attempts in a new session and starts from the tip.
+    fn escalate(&mut self, escalation: &Escalation) {
+        self.escalations.push(escalation.clone());
+        self.start_over();
+        self.reset_retries();
+        (self.session, self.finding) = (None, None);
+        self.receipt_notes.pointers_read.clear();
+        if !self.has_landed() {
+            (self.receipt, self.checks.changed) = (None, None);
+        }
     }
 
     /// Arranges for a turn that had ended to be taken again.

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::mailbox::TaskMailbox;
 use super::retries::RetryCounts;
 use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory};
-use crate::event::{ChangedChecks, FailureKind, Receipt, SavedWork, SeatPurpose, Usage};
+use crate::event::{
+    ChangedChecks, Escalation, FailureKind, Receipt, SavedWork, SeatPurpose, Usage,
+};
 use crate::ids::{AgentName, Oid};
 use crate::plan::Check;
 
@@ -40,6 +42,8 @@ pub struct ProgressState {
     pub finding: Option<Finding>,
     pub conflicts: PendingConflicts,
     pub tries: RetryCounts,
+    /// The escalations since the task last started with its own agents, oldest first.
+    pub escalations: Vec<Escalation>,
     pub receipt_notes: ReceiptNotes,
     pub receipt: Option<Arc<Receipt>>,
     pub landing: LandingHistory,

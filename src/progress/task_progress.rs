@@ -51,14 +51,25 @@ impl TaskProgress {
         self.0.reset_retries();
     }
 
-    /// Gives the task fresh attempts in a new session, which starts with the full prompt.
+    /// Gives the task fresh attempts with its own agents, in a new session, which starts with the full prompt.
     pub fn reopen(&mut self, from_tip: bool) {
         if from_tip {
             self.0.start_over();
         }
         self.0.reset_retries();
         self.0.session = None;
+        self.0.escalations.clear();
         self.end_follow_up();
+    }
+
+    /// Notes that the task's next work mends what it has landed.
+    pub fn mark_fixing(&mut self) {
+        self.0.landing = LandingHistory::Fixing;
+    }
+
+    /// Numbers the task's next refs as those of a first entrant, so that none replaces a ref of its failed race.
+    pub fn number_refs_after_race(&mut self, entrants: u32) {
+        self.0.race_position = Some(RacePosition { index: 0, entrants });
     }
 
     /// Gives a blocked task fresh attempts, in the same session and with its work in place.

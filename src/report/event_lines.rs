@@ -6,8 +6,8 @@ use anstyle::Style;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
-    AgentEffect, CheckFaultCause, Event, EventRecord, Failure, HaltReason, RunEvent, SeatPurpose,
-    TaskEvent,
+    AgentEffect, CheckFaultCause, Escalation, Event, EventRecord, Failure, HaltReason, RunEvent,
+    SeatPurpose, TaskEvent,
 };
 use crate::ids::{CHAT_INBOX, QUEUE_INBOX, RunId, STREAM_INBOX, USER};
 use crate::plan::TaskParts;
@@ -157,6 +157,9 @@ fn task_line(
         TaskEvent::ReviewFinished { objection: Some(failure), .. }
         | TaskEvent::TaskReopened { failure: Some(failure) } => {
             (YELLOW, "reopened", because(failure))
+        }
+        TaskEvent::TaskEscalated(Escalation { to, failure, .. }) => {
+            (YELLOW, "escalated", format!(" to {}{}", text::format_list(to, 5), because(failure)))
         }
         TaskEvent::TaskRetried => (YELLOW, "reopened", " for fresh attempts".into()),
         TaskEvent::TaskWoken => (YELLOW, "woken", " for a follow-up".into()),

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anstyle::Style;
 
-use super::format::{format_seconds, queue_item_line, usage_cells};
+use super::agent_rows::ESTIMATE_NOTE;
+use super::format::{escalation_line, format_seconds, queue_item_line, usage_cells};
 use super::status::{StatusReport, TaskState, TaskStatus};
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::table::table;
@@ -24,7 +25,9 @@ pub fn final_report(status: &StatusReport) -> String {
         matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
     });
     let mut sections = vec![task_table(status)];
+    sections.extend(agent_table(status));
     sections.extend(time_spent(status));
+    sections.extend(escalations(status));
     sections.extend(needing_attention.take(MAX_EXPLAINED_TASKS).map(explain));
     sections.extend(final_failure(status));
     sections.extend(status.tasks.iter().filter_map(changed_checks).take(MAX_EXPLAINED_TASKS));
@@ -84,6 +87,27 @@ fn task_table(status: &StatusReport) -> String {
         );
     }
     table(&rows, 3)
+}
+
+fn agent_table(status: &StatusReport) -> Option<String> {
+    let heading = ["agent", "tasks", "landed", "first time", "tokens", "cost", "per landed"];
+    let mut rows = vec![heading.map(|title| paint(DIM, title)).to_vec()];
+    rows.extend(status.agents.iter().map(|agent| agent.cells().to_vec()));
+    let note = status.usage.cost_is_estimate.then(|| format!("\n{}", paint(DIM, ESTIMATE_NOTE)));
+    (!status.agents.is_empty()).then(|| table(&rows, 1) + &note.unwrap_or_default())
+}
+
+fn escalations(status: &StatusReport) -> Option<String> {
+    let mut all = status
+        .tasks
+        .iter()
+        .flat_map(|task| task.escalations.iter().map(|it| escalation_line(&task.id, it)));
+    let mut lines: Vec<_> =
+        all.by_ref().take(MAX_EXPLAINED_TASKS).map(|line| format!("  {line}")).collect();
+    if let more @ 1.. = all.count() {
+        lines.push(format!("  and {more} more, in `orchestrate status --json`"));
+    }
+    (!lines.is_empty()).then(|| format!("{}\n{}", paint(BOLD, "Escalated:"), lines.join("\n")))
 }
 
 fn time_spent(status: &StatusReport) -> Option<String> {
@@ -177,13 +201,6 @@ fn open_items(status: &StatusReport) -> Option<String> {
 }
 
 fn warnings(status: &StatusReport) -> Option<String> {
-    let agents = |has_cost: bool| {
-        let tasks = status
-            .tasks
-            .iter()
-            .filter(move |task| task.attempts > 0 && task.usage.cost_usd.is_some() == has_cost);
-        tasks.filter_map(|task| task.agent.as_ref()).collect::<std::collections::BTreeSet<_>>()
-    };
     let mut lines: Vec<_> = status
         .warnings
         .iter()
@@ -196,9 +213,9 @@ fn warnings(status: &StatusReport) -> Option<String> {
              run it again without --limit to do the rest"
         )));
     }
-    let (priced, unpriced) = (agents(true), agents(false));
-    if !priced.is_empty() && !unpriced.is_subset(&priced) {
-        let names = text::format_list(unpriced.difference(&priced), 10);
+    let unpriced = status.agents.iter().filter(|row| row.usage.cost_usd.is_none());
+    let names = text::format_list(unpriced.map(|row| &row.agent), 10);
+    if status.usage.cost_usd.is_some() && !names.is_empty() {
         lines.push(format_warning(&format!(
             "the total cost leaves out {names}, which reported no cost"
         )));

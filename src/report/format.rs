@@ -1,8 +1,9 @@
-//! Formats the durations, usage and queue items that several reports show.
+//! Formats the durations, usage, escalations and queue items that several reports show.
 
 use std::time::Duration;
 
-use crate::event::Usage;
+use crate::event::{Escalation, Usage};
+use crate::ids::TaskId;
 use crate::text;
 use crate::work_queue::QueueItem;
 
@@ -12,12 +13,27 @@ pub(super) fn format_seconds(seconds: f64) -> String {
 
 /// Formats the tokens and the cost. An unknown amount is a dash.
 pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
-    let cost =
-        |usd: f64| if usd > 0.0 && usd < 0.1 { format!("${usd:.4}") } else { format!("${usd:.2}") };
     [
         usage.tokens.map_or("-".into(), |tokens| tokens.to_string()),
-        usage.cost_usd.map_or("-".into(), cost),
+        format_cost(usage.cost_usd, usage.cost_is_estimate),
     ]
+}
+
+pub(super) fn format_cost(usd: Option<f64>, is_estimate: bool) -> String {
+    let mark = if is_estimate { "~" } else { "" };
+    match usd {
+        Some(usd) if usd > 0.0 && usd < 0.1 => format!("{mark}${usd:.4}"),
+        Some(usd) => format!("{mark}${usd:.2}"),
+        None => "-".into(),
+    }
+}
+
+pub(super) fn escalation_line(task: &TaskId, escalation: &Escalation) -> String {
+    let Escalation { from, to, failure, r#ref } = escalation;
+    let [from, to] = [from, to].map(|agents| text::format_list(agents, 5));
+    let work = r#ref.iter().map(|name| format!(" (work: {name})")).collect::<String>();
+    let reason = text::one_line(&failure.message, 120);
+    text::one_line(&format!("{task}, from {from} to {to}: {reason}{work}"), 600)
 }
 
 pub(super) fn queue_item_line(item: &QueueItem) -> String {

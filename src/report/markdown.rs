@@ -1,7 +1,8 @@
 //! The run as Markdown, for a pull request or a CI step. `cli` writes it for `--summary`, and
 //! `dispatcher` and `ops` use it too. Text from the run is escaped, so it never becomes markup.
 
-use super::format::{format_seconds, queue_item_line, usage_cells};
+use super::agent_rows::ESTIMATE_NOTE;
+use super::format::{escalation_line, format_seconds, queue_item_line, usage_cells};
 use super::graph::Graph;
 use super::status::{StatusReport, TaskState, TaskStatus};
 use crate::event::Receipt;
@@ -26,11 +27,18 @@ pub fn markdown(status: &StatusReport) -> String {
         .tasks
         .iter()
         .flat_map(|task| task.open_questions.iter().map(move |it| format!("{}: {it}", task.id)));
+    let escalations = status
+        .tasks
+        .iter()
+        .flat_map(|task| task.escalations.iter().map(|it| escalation_line(&task.id, it)));
     let sections = [
         Some(format!("# {}: {}", escape(&status.name), status.status.name())),
         Some(overview(status)),
         graph.map(|graph| format!("```mermaid\n{}\n```", graph.mermaid())),
         Some(task_table(&tasks)),
+        agent_table(status),
+        status.usage.cost_is_estimate.then(|| escape(ESTIMATE_NOTE)),
+        bullet_list("## Escalated", escalations),
         bullet_list("## Warnings", status.warnings.iter().cloned()),
         bullet_list("## Open questions", questions),
         bullet_list("## Still in the queue", status.queue.iter().map(queue_item_line)),
@@ -101,6 +109,17 @@ fn task_table(tasks: &[&TaskStatus]) -> String {
         lines.push(format!("| and {} more | | | | | | |", tasks.len() - MAX_ROWS));
     }
     lines.join("\n")
+}
+
+fn agent_table(status: &StatusReport) -> Option<String> {
+    let mut lines = vec![
+        "| Agent | Tasks | Landed | First time | Tokens | Cost | Per landed |".to_owned(),
+        "|---|--:|--:|--:|--:|--:|--:|".into(),
+    ];
+    for agent in status.agents.iter().take(MAX_ROWS) {
+        lines.push(format!("| {} |", agent.cells().map(|cell| escape(&cell)).join(" | ")));
+    }
+    (!status.agents.is_empty()).then(|| lines.join("\n"))
 }
 
 /// Formats a task's section: its error, receipt, changed checks and commit. `None` if it has none.

@@ -1,6 +1,7 @@
 //! Presents a run's events and state: on the terminal, and as JSON, JUnit, Markdown or a graph. `cli`,
 //! `ops`, `runner` and `dispatcher` call it. It never changes a run.
 
+mod agent_rows;
 mod event_lines;
 mod final_report;
 mod format;

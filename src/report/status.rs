@@ -7,11 +7,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::agent_rows::AgentRow;
 use super::time_spent::TimeSpent;
 use super::waiting::{
     RequestStatus, drained_wait_reason, next_step_command, open_requests, wait_reason_and_next_step,
 };
-use crate::event::{ChangedChecks, Failure, FailureKind, Receipt, RunStatus, Usage};
+use crate::event::{ChangedChecks, Escalation, Failure, FailureKind, Receipt, RunStatus, Usage};
 use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::schedule::{FinalCheck, RequestKind, Schedule, TaskEntry, TaskPhase};
 use crate::store::RunDir;
@@ -37,6 +38,7 @@ pub struct StatusReport {
     pub spent: TimeSpent,
     #[serde(flatten)]
     pub usage: Usage,
+    pub agents: Vec<AgentRow>,
     pub final_check: Option<FinalCheckStatus>,
     pub warnings: Vec<String>,
     /// The items of the queue that are not done.
@@ -69,6 +71,7 @@ pub struct TaskStatus {
     /// The worker that runs the task, or that last ran its author. Absent for this machine.
     pub worker: Option<String>,
     pub attempts: u32,
+    pub escalations: Vec<Escalation>,
     pub commit: Option<Oid>,
     pub r#ref: Option<String>,
     pub error: Option<String>,
@@ -184,6 +187,7 @@ impl StatusReport {
                     .map(|lease| lease.worker.clone())
                     .or(progress.worker.clone()),
                 attempts: progress.attempts,
+                escalations: progress.escalations.clone(),
                 commit: progress.commits.last().cloned(),
                 r#ref: progress.latest_ref.clone(),
                 error: entry.error(),
@@ -218,6 +222,7 @@ impl StatusReport {
             seconds: schedule.elapsed().as_secs_f64(),
             spent: TimeSpent::of(schedule),
             usage: schedule.usage(),
+            agents: AgentRow::all_of(schedule),
             final_check,
             warnings: schedule.warnings().to_vec(),
             queue: schedule

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use crate::agents::{Agent, AgentRegistry, SandboxMode};
+use crate::attempt::CostSource;
 use crate::daemon::StartRun;
 use crate::git::Repo;
 use crate::ids::{AgentName, Oid, RunId, TaskId};
@@ -16,7 +17,8 @@ use crate::schedule::Schedule;
 use crate::workspace::WorkspaceFactory;
 use crate::{config, plan, text};
 
-/// Fails if the plan cannot run here: a task has no usable agent, or git could not create its branch or worktrees.
+/// Fails if the plan cannot run here: a task has no usable agent, a budget could not count what an agent spends, or
+/// git could not create its branch or worktrees.
 pub async fn check(
     root: &Path,
     repo: Option<&Repo>,
@@ -33,6 +35,8 @@ pub async fn check(
     if !fatal.is_empty() {
         bail!("{}", Vec::from_iter(fatal).join("\n"));
     }
+    let cost_problems = cost_problems(plan, agents);
+    ensure!(cost_problems.is_empty(), "{}", cost_problems.join("\n"));
     let Some(repo) = repo else { return Ok(()) };
     for name in
         ["orchestrate"].into_iter().chain(plan.deliver.per_task.then_some("orchestrate-task"))
@@ -239,6 +243,27 @@ pub fn agent_problems(plan: &Plan, agents: &AgentRegistry) -> BTreeMap<AgentName
         .collect()
 }
 
+/// Says which agents are known to report no cost, though a budget of the plan has only `usd`. With workers, each
+/// machine has its own prices, so that is found out before an agent's first turn instead.
+pub fn cost_problems(plan: &Plan, agents: &AgentRegistry) -> Vec<String> {
+    let needs_cost =
+        |task: &Task| plan.budget.spend.needs_cost() || task.limits.budget.needs_cost();
+    let mut uses = BTreeSet::new();
+    for task in plan.tasks.iter().filter(|task| needs_cost(task) && !agents.allows_worker_agents())
+    {
+        uses.extend(task.agents.iter().map(|name| (name, task.model.get(name))));
+        let planners = plan.planner.iter().filter(|_| task.is_goal());
+        let others = task.escalate.iter().flatten().chain(task.reviewers()).chain(planners);
+        uses.extend(others.map(|name| (name, None)));
+    }
+    let problem = |(name, task_model)| {
+        let agent = agents.get(name).filter(|agent| agent_problem(agent).is_none())?;
+        let source = CostSource { agent, task_model };
+        source.expected_gap(None).map(|gap| source.explain(gap))
+    };
+    uses.into_iter().filter_map(problem).collect()
+}
+
 /// The reason why an agent cannot start on this machine, if there is one.
 pub fn agent_problem(agent: &Agent) -> Option<String> {
     let gaps = KernelSupport::detect().unenforced_parts();
@@ -259,10 +284,8 @@ pub fn agents_used_by(plan: &Plan) -> BTreeSet<&AgentName> {
 /// Each list from which the run will need an agent.
 fn agent_lists(plan: &Plan) -> impl Iterator<Item = &[AgentName]> {
     plan.tasks.iter().flat_map(|task| {
-        [
-            &task.agents[..],
-            task.reviewers(),
-            if task.is_goal() { plan.planners_of(task) } else { &[] },
-        ]
+        let planners = if task.is_goal() { plan.planners_of(task) } else { &[] };
+        let steps = task.escalate.iter().map(Vec::as_slice);
+        [&task.agents[..], task.reviewers(), planners].into_iter().chain(steps)
     })
 }

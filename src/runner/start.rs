@@ -261,8 +261,8 @@ fn load_stored_config(
         &project.root,
         offered_to_plan,
     ) {
-        // The budget is read from the file, because raising it is how a run that has reached its budget goes on.
-        plan.budget = current.plan.budget.clone();
+        // Budgets are read from the file, because raising one is how a run or a task that has reached it goes on.
+        plan.take_budgets_from(&current.plan);
         // `defaults` is left out: the tasks show an edit of it, and version 0.1.0 stored fewer of its keys.
         let (item_limit, defaults) = (plan.item_limit, plan.defaults.clone());
         if plan != (Plan { item_limit, defaults, ..current.plan }) {

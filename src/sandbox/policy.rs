@@ -100,6 +100,10 @@ impl SandboxPolicy {
         self.access.writable.iter().any(|rule| path.starts_with(rule))
     }
 
+    pub fn open_for_reading(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.access.readable.extend(paths.into_iter().map(|path| real_path(&path)));
+    }
+
     pub fn open_for_writing(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.access.writable.extend(paths.into_iter().map(|path| real_path(&path)));
     }

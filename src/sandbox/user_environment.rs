@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::LazyLock;
 
-use crate::agents::{ModelService, PRESETS, ServiceSelector};
+use crate::agents::{ModelService, PRESETS, Preset, ServiceSelector};
 use crate::text;
 
 pub type EnvVariables = BTreeMap<String, OsString>;
@@ -31,6 +31,6 @@ pub fn is_vendor_variable(name: &str) -> bool {
     let is_vendor = |it: &&ModelService| {
         matches!(it.selected_by, ServiceSelector::Always) || it.files.is_empty()
     };
-    let vendors = PRESETS.iter().flat_map(|preset| preset.services).filter(is_vendor);
+    let vendors = PRESETS.iter().flat_map(Preset::services).filter(is_vendor);
     vendors.flat_map(|service| service.variables).any(|it| text::matches_wildcard(it, name))
 }

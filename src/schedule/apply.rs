@@ -128,6 +128,7 @@ impl Schedule {
     }
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
+        self.update_authors(node, event);
         let entry = &mut self.graph[node];
         let history = entry.progress.landing;
         entry.progress.apply(event);
@@ -185,6 +186,7 @@ impl Schedule {
                 entry.forget_landing();
                 PhaseState::Pending
             }
+            TaskEvent::TaskEscalated(_) => self.apply_escalation(node),
             TaskEvent::TaskReopened { .. } => {
                 entry.reopen(true);
                 self.reset_dependants(node);
@@ -215,6 +217,7 @@ impl Schedule {
                 }
                 let is_current = *spec == entry.task.spec.hash();
                 self.mark_done(node, logical_time);
+                self.warn_if_over_budget(node);
                 self.update_failure_streak(node, false);
                 let entry = &mut self.graph[node];
                 // Mail came while it was landing, or before its landing was found on the branch.
@@ -286,12 +289,12 @@ impl Schedule {
             }
             TaskEvent::TurnEnded { .. } => entry.update_permissions(Vec::clear),
             TaskEvent::CheckFinished(result) => self.warn_about_check(result),
-            TaskEvent::UsageReported { usage, .. } | TaskEvent::LateUsageReported { usage } => {
-                self.usage += *usage;
-                if let Some(&race) = entry.task.parent_race().and_then(|task| self.nodes.get(task))
-                {
-                    self.graph[race].progress.add_entrant_usage(*usage);
-                }
+            TaskEvent::UsageReported { usage, .. } => self.add_usage(node, None, *usage),
+            TaskEvent::LateUsageReported { agent, usage } => {
+                self.add_usage(node, agent.as_ref(), *usage)
+            }
+            TaskEvent::CostUnknown { model, reported, message } => {
+                self.add_cost_gap(node, model.clone(), *reported, message)
             }
             // Until a race is won, it shows the latest work of any entrant.
             TaskEvent::WorkSaved(_) => {
@@ -329,7 +332,7 @@ impl Schedule {
         }
     }
 
-    fn warn(&mut self, warning: String) {
+    pub(super) fn warn(&mut self, warning: String) {
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
@@ -355,6 +358,7 @@ impl Schedule {
         self.final_check = FinalCheck::Due;
         self.warnings.clear();
         self.failure_streaks.clear();
+        self.spending.resume();
         self.check_index.resume(retry);
         let clock = self.clock();
         for entry in self.graph.node_weights_mut().chain(self.removed.values_mut()) {

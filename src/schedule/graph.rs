@@ -59,7 +59,7 @@ impl Schedule {
             self.add_with_entrants(task.clone(), parts);
         }
 
-        self.authors = self.entries().flat_map(|entry| &entry.task.agents).cloned().collect();
+        self.authors = self.entries().flat_map(|entry| entry.task.authors()).cloned().collect();
         self.index_checks();
         self.compute_remaining_paths();
         for node in self.graph.node_indices() {

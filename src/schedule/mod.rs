@@ -3,9 +3,12 @@
 //! The `dispatcher` passes each event to [`Schedule::apply`] and asks [`Schedule::next`] for commands. Each command
 //! is recorded as an event before it runs, so replaying the events rebuilds the state. `report` and `ops` only read it.
 
+mod agent_totals;
 mod answers;
 mod apply;
 mod broken_checks;
+mod budgets;
+mod escalation;
 mod graph;
 mod mail;
 mod map_as_pairs;
@@ -39,7 +42,7 @@ use task_entry::OnTaskState;
 pub use task_entry::TaskEntry;
 pub use task_phase::TaskPhase;
 
-use crate::event::{Failure, HaltReason, Message, RunOrigin, RunStatus, Usage};
+use crate::event::{Failure, HaltReason, Message, RunOrigin, RunStatus};
 use crate::ids::{AgentName, Oid, TaskId};
 use crate::plan::{Plan, Task, TaskParts};
 use crate::work_queue::WorkQueue;
@@ -86,7 +89,7 @@ pub struct Schedule {
     halt: Option<HaltReason>,
     ending: Option<(RunStatus, Option<String>)>,
     warnings: Vec<String>,
-    usage: Usage,
+    spending: budgets::Spending,
     /// How long the run has had an owner, counted up to its latest event.
     elapsed: Duration,
     timing: timing::RunTiming,

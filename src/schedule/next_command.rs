@@ -91,17 +91,6 @@ impl Schedule {
         }
     }
 
-    /// Says which budget for money or tokens is used up, if one is.
-    pub fn spent_budget(&self) -> Option<String> {
-        let budget = &self.plan.budget;
-        let usd = budget.usd.zip(self.usage.cost_usd).filter(|(limit, spent)| spent >= limit);
-        let tokens = budget.tokens.zip(self.usage.tokens).filter(|(limit, spent)| spent >= limit);
-        let usd = usd.map(|(limit, spent)| (format!("${spent} of ${limit}"), "usd"));
-        let tokens = tokens.map(|(limit, spent)| (format!("{spent} of {limit} tokens"), "tokens"));
-        let (spent, key) = usd.or(tokens)?;
-        Some(format!("the budget is used up: {spent}; raise `{key}` under [budget] in the plan"))
-    }
-
     fn next_event_without_seat(&self) -> Option<Event> {
         let &node = self.queues.seatless.first()?;
         let event =

@@ -190,7 +190,7 @@ impl Schedule {
     }
 
     pub fn usage(&self) -> Usage {
-        self.usage
+        self.spending.total
     }
 
     /// The moment up to which [`Self::elapsed`] counts.

@@ -21,6 +21,7 @@ impl TaskEntry {
     pub(super) fn should_race(&self) -> bool {
         !self.entrants.is_empty()
             && self.duty == SeatPurpose::Work
+            && self.escalated_to().is_none()
             && self.progress.work.is_none()
             && self.progress.checks.broken.is_empty()
             && self.progress.landing != LandingHistory::FollowingUp
@@ -79,7 +80,9 @@ impl Schedule {
             .filter_map(|entrant| Some((&entrant.task.agents[0], entrant.failure()?)))
             .collect();
         Some(match race_failure(&failures) {
-            Some(failure) => TaskEvent::TaskFailed { failure },
+            Some(failure) => {
+                self.escalation(race, &failure).unwrap_or(TaskEvent::TaskFailed { failure })
+            }
             None => TaskEvent::TaskCancelled,
         })
     }

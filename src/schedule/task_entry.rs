@@ -1,5 +1,6 @@
 //! The scheduler's state for one task. The rest of `schedule` changes it, and `dispatcher`, `report` and `ops` read it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::open_request::OpenRequest;
 use super::stopwatch::{ClockReading, Stopwatch};
 use super::task_phase::{PhaseState, TaskPhase, TaskWait};
-use crate::event::{Failure, FailureSource, SeatPurpose, WaitReason};
+use crate::event::{Failure, FailureKind, FailureSource, SeatPurpose, WaitReason};
 use crate::ids::{AgentName, TaskId};
 use crate::plan::{CheckChangePolicy, Task};
 use crate::progress::{Acceptance, TaskProgress};
@@ -35,6 +36,7 @@ pub struct TaskEntry {
     pub duty: SeatPurpose,
     /// The agent of the task's latest seat. That may be its reviewer rather than its author.
     pub(super) seated_agent: Option<AgentName>,
+    pub(super) authors: TaskAuthors,
     /// The task's latest wait, until another event moves it on. A run that is resumed asks again what it asked before,
     /// under the same id, so that an answer to that still holds.
     pub(super) latest_wait: Option<TaskWait>,
@@ -42,6 +44,15 @@ pub struct TaskEntry {
     pub(super) is_start_approved: bool,
     pub(super) holds_locks: bool,
     pub(super) has_ever_failed: bool,
+}
+
+/// The agents that have taken a turn on a task's work.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct TaskAuthors {
+    /// For each, whether an attempt of its own has failed. Those of a race are kept with the task itself.
+    pub has_failed: BTreeMap<AgentName, bool>,
+    /// The one whose work the task has now.
+    pub latest: Option<AgentName>,
 }
 
 /// Whether what the task has landed still stands.
@@ -88,6 +99,7 @@ impl TaskEntry {
             entrants: Vec::new(),
             duty: SeatPurpose::Work,
             seated_agent: None,
+            authors: TaskAuthors::default(),
             latest_wait: None,
             on_task: OnTaskState::NotDue,
             is_start_approved: false,
@@ -232,7 +244,8 @@ impl TaskEntry {
         }
     }
 
-    /// Gives a failed or blocked task fresh attempts. A cancelled one continues from where it stopped.
+    /// Gives a failed or blocked task fresh attempts. One that was cancelled, or that reached its budget,
+    /// continues from where it stopped.
     pub(super) fn prepare_retry(&mut self) {
         let is_blameless = match self.failure().map(|failure| failure.kind.policy().source) {
             Some(FailureSource::Work) => false,
@@ -242,6 +255,8 @@ impl TaskEntry {
         };
         match self.phase() {
             TaskPhase::Blocked => self.progress.reset_retries(),
+            TaskPhase::Failed
+                if self.failure().is_some_and(|it| it.kind == FailureKind::Budget) => {}
             // The work was not at fault, so the task continues from where it stopped.
             TaskPhase::Failed if is_blameless => self.progress.dismiss_finding(),
             TaskPhase::Failed => {

@@ -125,8 +125,11 @@ impl Simulation {
             self.emit(command.event().expect("every agent has a seat when nothing runs"));
             match command {
                 ScheduleCommand::Start { task, agent, duty } => {
-                    let spec = &self.schedule.entry(&task).unwrap().task;
+                    let TaskEntry { task: spec, progress, .. } =
+                        self.schedule.entry(&task).unwrap();
+                    let escalations = progress.escalations.len();
                     let agents = match duty {
+                        SeatPurpose::Work if escalations > 0 => &spec.escalate[escalations - 1],
                         SeatPurpose::Work | SeatPurpose::Plan => &spec.agents,
                         SeatPurpose::Review => spec.reviewers(),
                         SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => &[],
@@ -309,7 +312,7 @@ impl Simulation {
                 self.emit(Event::task(&task, turn));
                 self.emit(Event::task(&task, TaskEvent::WorkSaved(work)));
             }
-            self.emit(Event::task(&task, outcome));
+            self.emit(self.schedule.escalate_if_due(Event::task(&task, outcome)));
         }
     }
 
@@ -342,6 +345,9 @@ fn randomize(mut task: Task, rng: &mut Rng) -> Task {
     task.race = !rarely();
     task.gates.review = (rarely() || rarely()).then_some(reviewer);
     task.gates.approve = rarely();
+    if rarely() || rarely() {
+        task.escalate = ["b", "a"].map(|name| vec![AgentName::new(name)]).into();
+    }
     (task.gates.locks, task.gates.wait_for, task.spec.verify) = (locks, wait_for, verify);
     task
 }

@@ -59,10 +59,17 @@ impl Schedule {
         let agents = self.agents_for(&self.graph[node]).to_vec();
         let (entry, queues) = (&self.graph[node], &mut self.queues);
         match entry.phase() {
-            TaskPhase::Ready => {
-                let queue = queues.ready.entry(agents).or_default();
-                set(queue, (Reverse(entry.remaining_path), node), present);
+            TaskPhase::Ready if present => {
+                queues
+                    .ready
+                    .entry(agents)
+                    .or_default()
+                    .insert((Reverse(entry.remaining_path), node));
             }
+            // Its agents may have changed since it was queued, as when an escalated task is reopened.
+            TaskPhase::Ready => queues.ready.values_mut().for_each(|queue| {
+                queue.remove(&(Reverse(entry.remaining_path), node));
+            }),
             TaskPhase::Working => set(&mut queues.working, node, present),
             TaskPhase::Waiting => set(&mut queues.waiting, node, present),
             TaskPhase::Checked => set(&mut queues.checked, node, present),
@@ -159,8 +166,10 @@ impl Schedule {
     /// The agents that can do a task's next job, in order of preference. Empty if the job needs no agent.
     pub fn agents_for<'a>(&'a self, entry: &'a TaskEntry) -> &'a [AgentName] {
         match entry.duty {
-            SeatPurpose::Work | SeatPurpose::Consult => &entry.task.agents,
-            SeatPurpose::Plan => self.plan.planners_of(&entry.task),
+            SeatPurpose::Work | SeatPurpose::Consult => {
+                entry.escalated_to().unwrap_or(&entry.task.agents)
+            }
+            SeatPurpose::Plan => entry.escalated_to().unwrap_or(self.plan.planners_of(&entry.task)),
             SeatPurpose::Review => entry.task.reviewers(),
             SeatPurpose::List | SeatPurpose::Recheck => &[],
         }

@@ -32,9 +32,17 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 let cwd = text(&params["cwd"]).into();
                 let task = text(&params["_meta"]["orchestrate"]["task"]);
-                sessions.insert(id.clone(), ScriptedSession { cwd, task, cost_usd: 0.0 });
-                Ok(json!({"sessionId": id}))
+                let [model, effort] = [&script.models, &script.efforts]
+                    .map(|offered| offered.first().cloned().unwrap_or_default());
+                let session = ScriptedSession { cwd, task, cost_usd: 0.0, model, effort };
+                let options = config_options(&script, &session);
+                sessions.insert(id.clone(), session);
+                Ok(json!({"sessionId": id, "configOptions": options}))
             }
+            "session/set_config_option" => session_id
+                .and_then(|id| sessions.get_mut(&id))
+                .ok_or_else(no_such_session)
+                .and_then(|session| set_config_option(&script, session, params)),
             "session/close" => {
                 sessions.remove(&session_id.unwrap_or_default());
                 Ok(json!({}))
@@ -52,9 +60,7 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
                             &mut connection,
                         )
                     }
-                    None => Err(
-                        json!({"code": -32002, "message": "Resource not found: no such session"}),
-                    ),
+                    None => Err(no_such_session()),
                 }
             }
             _ => Err(json!({"code": -32601, "message": "Method not found"})),
@@ -62,4 +68,37 @@ pub fn serve(script: Option<&Path>) -> Result<ExitCode> {
         connection.respond(&request["id"], answer);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn no_such_session() -> Value {
+    json!({"code": -32002, "message": "Resource not found: no such session"})
+}
+
+/// The session's choices of model and effort, as far as the script offers any.
+fn config_options(script: &AgentScript, session: &ScriptedSession) -> Value {
+    let selects = [
+        ("model", "model", &script.models, &session.model),
+        ("effort", "thought_level", &script.efforts, &session.effort),
+    ];
+    let offered = selects.into_iter().filter(|(_, _, values, _)| !values.is_empty());
+    let options = offered.map(|(id, category, values, current)| {
+        let values: Value = values.iter().map(|it| json!({"value": it, "name": it})).collect();
+        json!({"id": id, "name": id, "category": category, "type": "select",
+            "currentValue": current, "options": values})
+    });
+    options.collect()
+}
+
+fn set_config_option(
+    script: &AgentScript,
+    session: &mut ScriptedSession,
+    params: &Value,
+) -> Result<Value, Value> {
+    let value = params["value"].as_str().unwrap_or_default().to_owned();
+    match params["configId"].as_str() {
+        Some("model") if script.models.contains(&value) => session.model = value,
+        Some("effort") if script.efforts.contains(&value) => session.effort = value,
+        _ => return Err(json!({"code": -32602, "message": format!("Invalid params: `{value}`")})),
+    }
+    Ok(json!({"configOptions": config_options(script, session)}))
 }

@@ -14,6 +14,8 @@ pub struct ScriptedSession {
     pub cwd: PathBuf,
     pub task: String,
     pub cost_usd: f64,
+    pub model: String,
+    pub effort: String,
 }
 
 struct TurnPlayer<'a> {
@@ -55,6 +57,15 @@ pub(super) fn play(
             ScriptStep::Spend { tokens, usd } => {
                 response["usage"] =
                     json!({"totalTokens": tokens, "inputTokens": tokens, "outputTokens": 0});
+                usd.iter().for_each(|usd| player.report_cost(*usd));
+            }
+            ScriptStep::SpendByKind { input, cached_input, output, usd } => {
+                response["usage"] = json!({
+                    "totalTokens": input.saturating_add(*cached_input).saturating_add(*output),
+                    "inputTokens": input,
+                    "cachedReadTokens": cached_input,
+                    "outputTokens": output,
+                });
                 usd.iter().for_each(|usd| player.report_cost(*usd));
             }
             ScriptStep::Update { update, times } => player.send_update(update, times.unwrap_or(1)),
@@ -133,6 +144,7 @@ impl TurnPlayer<'_> {
     fn run_in_shell(&self, line: &str) -> bool {
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).current_dir(&self.session.cwd).env("TASK", &self.session.task);
+        shell.env("MODEL", &self.session.model).env("EFFORT", &self.session.effort);
         shell
             .stdin(Stdio::null())
             .stdout(io::stderr())

@@ -13,6 +13,10 @@ use crate::config::ConfigFile;
 pub struct AgentScript {
     /// Whether the agent offers `session/resume` and `session/close`.
     pub resumable: bool,
+    /// The models that a session offers. The first is its default.
+    pub models: Vec<String>,
+    /// Likewise, the reasoning levels.
+    pub efforts: Vec<String>,
     turn: Vec<ScriptTurn>,
 }
 
@@ -60,6 +64,13 @@ pub enum ScriptStep {
         tokens: u64,
         usd: Option<f64>,
     },
+    SpendByKind {
+        input: u64,
+        #[serde(default)]
+        cached_input: u64,
+        output: u64,
+        usd: Option<f64>,
+    },
     Update {
         update: Value,
         times: Option<u64>,
@@ -85,7 +96,7 @@ pub enum ScriptStep {
 
 impl Default for AgentScript {
     fn default() -> Self {
-        Self { resumable: true, turn: Vec::new() }
+        Self { resumable: true, models: Vec::new(), efforts: Vec::new(), turn: Vec::new() }
     }
 }
 

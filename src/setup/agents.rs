@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 
+use super::doctor::unfit_node;
 use crate::agents::{Agent, AgentRegistry};
 use crate::ids::AgentName;
 use crate::job_channel::StopSignal;
@@ -14,6 +15,8 @@ use crate::process::{LaunchSpec, Log, Shell, StepError};
 use crate::runner::preflight;
 use crate::secrets::Secrets;
 use crate::{agents, text};
+
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Serialize)]
 pub struct AgentListing {
@@ -57,7 +60,8 @@ pub fn list_agents(agents: &AgentRegistry) -> Vec<AgentListing> {
 
 /// Installs a built-in agent at its pinned version, in our own data folder. Returns a line that says what went where.
 pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String> {
-    let preset = find_agent(agents, name)?.preset;
+    let agent = find_agent(agents, name)?;
+    let preset = agent.preset;
     let package = preset
         .npm_package
         .with_context(|| format!("agent `{name}` is not one that can be installed"))?;
@@ -65,6 +69,7 @@ pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String>
         agents::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
     which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let node_hint = unfit_node(agent).await;
     let log = Log::new(folder.join("install.log"), Secrets::default());
     let (_stopper, stop) = StopSignal::channel();
     let shell = Shell {
@@ -72,17 +77,25 @@ pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String>
         log: &log,
         stop: &stop,
     };
-    let command = format!(
+    let install = format!(
         "npm install --prefix {} --save-exact --no-audit --no-fund {package}",
         text::shell_quote(&folder.to_string_lossy())
     );
-    if let Err(StepError::Failed(failure)) = shell.run(&command, Duration::from_secs(1800)).await {
+    if let Err(StepError::Failed(failure)) = shell.run(&install, INSTALL_TIMEOUT).await {
         return Err(anyhow!("{failure}"));
+    }
+    if let Some(command) = package.after_install
+        && let Err(StepError::Failed(failure)) = shell.run(command, INSTALL_TIMEOUT).await
+    {
+        // Otherwise it would count as installed.
+        let _ = fs::remove_dir_all(folder.join("node_modules"));
+        return Err(anyhow!("{failure}\n{}", node_hint.unwrap_or_default()));
     }
     ensure!(
         folder.join("node_modules/.bin").join(preset.command).exists(),
         "{package} did not provide `{}`",
         preset.command
     );
-    Ok(format!("Installed {package} in {}", folder.display()))
+    let installed = format!("Installed {package} in {}", folder.display());
+    Ok(Vec::from_iter([installed].into_iter().chain(node_hint)).join("\n"))
 }

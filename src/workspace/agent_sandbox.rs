@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::agents::{Agent, Preset, SandboxMode};
+use crate::agents::{Agent, McpServer, Preset, SandboxMode};
 use crate::config::Access;
 use crate::sandbox::{Enforcement, KernelSupport, SandboxProfile, agent, can_make_namespaces};
 
@@ -48,6 +48,10 @@ impl AgentSandbox {
         let commands = SandboxProfile { enforcement, access: for_commands };
         let default_confinement = match agent.has_own_sandbox() {
             true if agent.sandbox == SandboxMode::Off => AgentConfinement::AgentSandboxOnly,
+            // It would start such a server outside its own sandbox.
+            true if agent.mcp.iter().any(McpServer::is_command) && commands.confines() => {
+                AgentConfinement::OurSandbox
+            }
             true if can_make_namespaces() => AgentConfinement::AgentSandboxWithPolicy,
             _ if commands.confines() => AgentConfinement::OurSandbox,
             _ => AgentConfinement::Unconfined,

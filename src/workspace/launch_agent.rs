@@ -9,7 +9,7 @@ use super::agent_sandbox::AgentConfinement;
 use crate::agents::Agent;
 use crate::config::Access;
 use crate::process::LaunchSpec;
-use crate::sandbox::agent::{AgentRequirements, AgentResources, codex};
+use crate::sandbox::agent::{AgentRequirements, AgentResources, ProcessLimits, codex};
 use crate::sandbox::{
     Enforcement, Gateway, ProcessRole, ProjectSandbox, Sandbox, SandboxPolicy, SandboxProfile,
     is_proxy_variable,
@@ -24,15 +24,15 @@ impl Workspace {
         plan_access: &Access,
     ) -> Result<LaunchSpec> {
         let project = &self.factory().sandbox;
-        let requirements = AgentRequirements::of(
-            agent,
-            &[&*agent.access.pass_env, &plan_access.pass_env].concat(),
-        );
+        let requirements = requirements_of(agent, plan_access);
         let mut policy = agent_policy(agent, &requirements, confinement, project, plan_access);
         let error_context = || format!("cannot prepare the state of agent `{}`", agent.name);
         let (mut launch, resources) = match confinement {
             AgentConfinement::OurSandbox => {
-                let resources = requirements.prepare(project, None).with_context(error_context)?;
+                let resources = requirements
+                    .prepare(project, self.path(), ProcessLimits::OurSandbox)
+                    .with_context(error_context)?;
+                policy.open_for_reading(resources.readable.clone());
                 policy.open_for_writing(resources.writable.clone());
                 let launch =
                     self.prepare_launch_with(Some(policy), agent.preset.telemetry_hosts)?;
@@ -47,15 +47,29 @@ impl Workspace {
                 .prepare_self_confined_launch(agent, &requirements, policy)
                 .with_context(error_context)?,
             AgentConfinement::AgentSandboxOnly | AgentConfinement::Unconfined => {
-                (self.prepare_launch(Some(policy))?, AgentResources::default())
+                let resources = requirements
+                    .prepare(project, self.path(), ProcessLimits::None)
+                    .with_context(error_context)?;
+                (self.prepare_launch(Some(policy))?, resources)
             }
         };
-        launch.env.extend(agent.env.iter().map(|(name, value)| (name.clone(), value.into())));
+        let variables = agent.env.iter().chain(&resources.start.variables);
+        launch.env.extend(variables.map(|(name, value)| (name.clone(), value.into())));
         launch.env.extend(resources.variables.clone());
         if let Some(sandbox) = &mut launch.sandbox {
             sandbox.resources = Some(Arc::new(resources));
         }
         Ok(launch)
+    }
+
+    /// Whether a process of `agent` that was started with `resources` fits the worktree as it is now.
+    pub fn fits_agent_process(
+        &self,
+        agent: &Agent,
+        plan_access: &Access,
+        resources: &AgentResources,
+    ) -> bool {
+        requirements_of(agent, plan_access).are_met_by(resources, self.path())
     }
 
     /// Prepares an agent that confines its commands itself. Its own process is not confined, so it keeps the user's
@@ -80,7 +94,11 @@ impl Workspace {
         let has_gateway = gateway.is_some();
         let commands =
             codex::CommandSandbox { policy: &policy, variables: &variables, has_gateway };
-        let mut resources = requirements.prepare(&self.factory().sandbox, Some(&commands))?;
+        let mut resources = requirements.prepare(
+            &self.factory().sandbox,
+            self.path(),
+            ProcessLimits::OwnSandbox(&commands),
+        )?;
 
         let mut launch = self.launch_without_sandbox(Some(&policy));
         launch.env.push(("PATH".into(), self.factory().search_path()));
@@ -93,6 +111,10 @@ impl Workspace {
         launch.sandbox = Some(Sandbox { home, host_filter: hosts, ..self.sandbox(policy) });
         Ok((launch, resources))
     }
+}
+
+fn requirements_of<'a>(agent: &'a Agent, plan_access: &Access) -> AgentRequirements<'a> {
+    AgentRequirements::of(agent, &[&*agent.access.pass_env, &plan_access.pass_env].concat())
 }
 
 /// The policy for the agent's process, or for the commands in its own sandbox. It lacks the worktree's

@@ -90,7 +90,9 @@ Binary files /dev/null and b/x differ
 
 test("an unknown amount is not zero, and times round over", () => {
   assert.deepEqual([tokens(null), tokens(0), tokens(1540)], ["–", "0", "1.5K"]);
-  assert.deepEqual([cost(null), cost(0), cost(0.001)], ["–", "$0.00", "<$0.01"]);
+  const costs = [null, 0, 0.001].map((usd) => cost({ cost_usd: usd, cost_is_estimate: false }));
+  assert.deepEqual(costs, ["–", "$0.00", "<$0.01"]);
+  assert.equal(cost({ cost_usd: 2, cost_is_estimate: true }), "~$2.00");
   assert.deepEqual([0, 1.26, 59.7, 61, 3599.6, 3720].map(duration), [
     "0s",
     "1.3s",

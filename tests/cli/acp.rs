@@ -126,6 +126,51 @@ fn a_model_that_is_not_offered_fails_before_any_prompt() {
 }
 
 #[test]
+fn a_full_model_id_is_tried_and_the_effort_is_chosen_among_that_models_levels() {
+    let project = manual_project("model = 'large-2026'\neffort = 'high'", "");
+    let run = project.start(&[]);
+    let mut agent = ManualAgent::attach(&project, 0);
+    agent.greet(json!({}));
+    agent.open_session(json!({"configOptions": [select("llm", "model", &["small", "large"])]}));
+    let options = json!({"configOptions": [select("depth", "thought_level", &["low", "high"])]});
+    for (id, value) in [("llm", "large-2026"), ("depth", "high")] {
+        let set = agent.serve("session/set_config_option", options.clone());
+        assert_eq!(set, json!({"sessionId": agent.session, "configId": id, "value": value}));
+    }
+    agent.prompt();
+    agent.succeed();
+    run.finish().expect(0);
+}
+
+#[test]
+fn an_agent_that_refuses_mcp_servers_gets_the_teams_commands_in_its_brief() {
+    let project = manual_project("", "");
+    let run = project.start(&[]);
+    let mut agent = ManualAgent::attach(&project, 0);
+    agent.greet(json!({}));
+    let id = agent.expect("session/new")["id"].clone();
+    agent.send(
+        json!({"id": id, "error": {"code": -32603, "message": "No per-session MCP servers"}}),
+    );
+    assert_eq!(agent.open_session(json!({}))["mcpServers"], json!([]));
+    let brief = agent.prompt();
+    assert!(
+        brief.contains("`orchestrate chat post TEXT`") && !brief.contains("chat_post"),
+        "{brief}"
+    );
+    agent.succeed();
+    run.finish().expect(0);
+}
+
+#[test]
+fn an_mcp_server_that_the_agent_cannot_use_fails_the_task_before_any_prompt() {
+    let project = manual_project("mcp = 'docs'\n[mcp.docs]\nurl = 'https://docs.example/mcp'", "");
+    let run = project.start(&[]);
+    ManualAgent::attach(&project, 0).greet(json!({}));
+    run.finish().expect(1).says("take `docs` out of its `mcp`");
+}
+
+#[test]
 fn ids_come_back_unchanged_and_what_is_unknown_does_no_harm() {
     let project = manual_project("", "");
     let run = project.start(&[]);

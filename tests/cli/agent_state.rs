@@ -52,7 +52,7 @@ fn each_agent_gets_only_its_own_key_and_login() {
 #[test]
 fn a_refreshed_token_and_a_session_last_and_a_change_of_settings_does_not() {
     for (agent, usual, own, login, sessions) in [
-        ("gemini", ".gemini", "$GEMINI_CLI_HOME/.gemini", "oauth_creds.json", "tmp"),
+        ("gemini", ".gemini", "$GEMINI_CLI_HOME/.gemini", "oauth_creds.json", "chats"),
         ("opencode", ".local/share/opencode", "$XDG_DATA_HOME/opencode", "auth.json", "storage"),
     ] {
         let project = Project::new();
@@ -66,7 +66,7 @@ fn a_refreshed_token_and_a_session_last_and_a_change_of_settings_does_not() {
         assert_eq!(fs::read_to_string(users.join(login)).unwrap(), "{\"token\": 2}\n");
         assert_eq!(fs::read_dir(&users).unwrap().count(), 1);
 
-        let second = format!("cd {own} && cat {sessions}/one && test ! -e settings.json");
+        let second = format!("cd {own} && cat {sessions}/one && ! grep -s planted settings.json");
         assert_eq!(as_agent(&project, agent, &[], &second).expect(0).stdout, "session\n");
     }
 }

@@ -1,4 +1,4 @@
-//! Agents that hang, die, hit a limit or cost too much.
+//! Agents that hang, die or hit a limit.
 
 use serde_json::Value;
 
@@ -14,10 +14,6 @@ const RATE_LIMIT: &str = "{ error = { code = -32603, message = 'Internal error',
 const CODEX_ERROR: &str = "{ update = { sessionUpdate = 'session_info_update', \
      _meta = { codex = { threadStatus = { type = 'systemError' } } } } }, \
      { say = 'exceeded retry limit, last status: 429 Too Many Requests' }";
-
-fn steps(steps: &str) -> String {
-    format!("[[turn]]\nsteps = [{steps}]\n")
-}
 
 /// `first` plays `script`, or is `sh -c` of it. The usual scripted agent comes second.
 fn with_first_agent(keys: &str, first_script: &str) -> Project {
@@ -239,6 +235,45 @@ fn a_limit_that_comes_as_the_only_reply_is_an_outage_too() {
 }
 
 #[test]
+fn a_turn_that_edits_a_file_and_replies_only_an_error_is_unfinished() {
+    let project =
+        scripted_first(&steps("{ write = 'part.txt', text = '' }, { say = 'API Error: 529' }"));
+    project.plan(&format!("{TASK}agent = 'first'")).run(&["--wait-quota", "0s"]).expect(3);
+    assert_eq!(project.landed_tasks(), [""; 0]);
+
+    project.plan(&format!("{TASK}agent = ['first', 'scripted']")).run(&[]).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "a.txt", "part.txt"]);
+    assert_eq!(project.task("a")["attempts"], 1);
+}
+
+#[test]
+fn an_error_that_follows_other_words_as_a_message_of_its_own_is_no_reply() {
+    let message = |id: &str, text: &str| {
+        let content = format!("content = {{ type = 'text', text = '{text}' }}");
+        format!(
+            "{{ update = {{ sessionUpdate = 'agent_message_chunk', messageId = '{id}', {content} }} }}"
+        )
+    };
+    let (words, error) = (message("1", "Next, the second file."), message("2", "API Error: 529"));
+    let project = Project::new();
+    project.plan(TASK).script(&steps(&format!("{{ shell = 'touch a.txt' }}, {words}, {error}")));
+    project.run(&["--wait-quota", "0s"]).expect(3);
+    assert_eq!(project.landed_tasks(), [""; 0]);
+}
+
+#[test]
+fn an_mcp_server_that_cannot_work_is_found_before_the_run() {
+    for (keys, fault) in [
+        ("command = 'no-such'", "`no-such` was not found"),
+        ("url = '${HOME}'", "not a web address"),
+    ] {
+        let project = Project::new();
+        project.agents(&format!("mcp = 'docs'\n[mcp.docs]\n{keys}"));
+        project.plan(TASK).run(&[]).expect(2).says(fault).says("[mcp.docs]");
+    }
+}
+
+#[test]
 fn a_good_reply_may_quote_an_error() {
     let project = Project::new();
     let reply = "{ say = 'It now answers 401 Unauthorized, or 429 rate limit.' }";
@@ -299,61 +334,6 @@ fn the_wait_for_a_limit_starts_anew_after_real_progress() {
 }
 
 #[test]
-fn a_budget_pauses_the_run_and_counts_across_resumes() {
-    let chain = "[tasks.a]\nprompt = 'Go.'\n[tasks.b]\nneeds = 'a'\nprompt = 'Go.'
-        [tasks.c]\nneeds = 'b'\nprompt = 'Go.'";
-    for (key, limits) in [("tokens", [100, 200, 1000]), ("usd", [2, 4, 20])] {
-        let project = Project::new();
-        let set = |limit| project.plan(&format!("{chain}\n[budget]\n{key} = {limit}"));
-        project.script(&steps(
-            "{ shell = 'touch $TASK' }, { say = '.' }, { tokens = 100, usd = 2.0 }",
-        ));
-        set(limits[0]).run(&[]).expect(3).says(key);
-        project.orchestrate(&["resume"]).expect(3).says("budget");
-        assert_eq!(project.landed_tasks(), ["a"]);
-        set(limits[1]).orchestrate(&["resume"]).expect(3);
-        assert_eq!(project.landed_tasks(), ["a", "b"]);
-        set(limits[2]).run(&[]).expect(0);
-        assert_eq!(project.task("c")["cost_usd"], 2.0);
-    }
-}
-
-#[test]
-fn a_cost_that_rises_within_a_turn_stops_that_turn() {
-    let project = Project::new();
-    project.plan(&format!("{TASK}[budget]\nusd = 1"));
-    project.script(&steps("{ shell = 'touch part' }, { tokens = 1, usd = 5.0 }, { sleep = 600 }"));
-    project.run(&[]).expect(3).says("budget");
-    assert_eq!(project.saved("a", "part"), "");
-}
-
-#[test]
-fn a_money_budget_says_when_an_agent_reports_no_cost() {
-    let project = Project::new();
-    project.plan(&format!("{TASK}[budget]\nusd = 1")).script(WRITE_OWN_FILE);
-    project.run(&[]).expect(0).says("reported no cost");
-    assert_eq!(project.task("a")["cost_usd"], Value::Null);
-}
-
-#[test]
-fn a_time_budget_stays_spent_and_stop_after_does_not() {
-    for (budget, flags, resumed) in
-        [("[budget]\ntime = '1s'", &[][..], 3), ("", &["--stop-after", "1s"][..], 0)]
-    {
-        let project = Project::new();
-        project.plan(&format!("{TASK}{budget}"));
-        project.script(&steps("{ shell = 'touch part $NOTES/wrote' }, { sleep = 600 }"));
-        project.run(flags).expect(3);
-        project.assert_nothing_is_left();
-        // On a slow machine the time may be up before the turn begins.
-        if project.notes.join("wrote").exists() {
-            assert_eq!(project.saved("a", "part"), "");
-        }
-        project.script(WRITE_OWN_FILE).orchestrate(&["resume"]).expect(resumed);
-    }
-}
-
-#[test]
 fn a_start_that_no_restart_can_mend_fails_fast_with_its_remedy() {
     for (start, code, remedy) in [
         (
@@ -385,11 +365,11 @@ fn repairs_that_keep_breaking_each_other_all_land_in_the_end() {
 }
 
 #[test]
-fn an_error_as_the_reply_is_an_outage_unless_new_work_passes() {
+fn an_error_as_the_reply_is_an_outage_even_if_the_work_so_far_passes() {
     let error = "exceeded retry limit, last status: 429 Too Many Requests";
     for (work, reply, keys, code) in [
         ("touch half", error, "verify = 'false'", 3),
-        ("touch half", error, "verify = 'test -e half'", 0),
+        ("touch half", error, "verify = 'test -e half'", 3),
         ("true", "Rate limit reached for this model", "changes = 'none'", 3),
         ("true", "Done. I added the rate limit.", "", 1),
     ] {

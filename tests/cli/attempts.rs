@@ -93,7 +93,7 @@ fn work_within_its_bounds_lands() {
         ("optional", "changes = 'optional'", "{ say = 'Nothing needed.' }"),
         ("reader", "changes = 'none'", "{ say = 'It looks right.' }"),
         ("littering", "verify = 'touch litter'\nwrites = 'a'", "{ shell = 'touch a' }"),
-        ("quoting", "", "{ shell = 'touch b' }, { say = '401 Unauthorized: rate limit' }"),
+        ("quoting", "", "{ shell = 'touch b' }, { say = '401 Unauthorized is now the answer.' }"),
         ("explaining", "changes = 'none'", "{ say = 'It gives 429 Too Many Requests.' }"),
         ("fenced", "", "{ shell = 'touch c' }, { say = \"```\\nBLOCKED: a log line\\n```\" }"),
     ];

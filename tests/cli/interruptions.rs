@@ -23,6 +23,11 @@ pub fn hold() -> String {
     format!("touch $NOTES/held; {}", until("go"))
 }
 
+/// A turn of any task.
+pub fn steps(steps: &str) -> String {
+    format!("[[turn]]\nsteps = [{steps}]\n")
+}
+
 /// A turn of `task` that runs `command`. With `when`, only for a prompt that holds that text.
 pub fn turn(task: &str, when: &str, command: &str) -> String {
     format!(

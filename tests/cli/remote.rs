@@ -287,3 +287,17 @@ fn work_that_could_not_be_pushed_is_no_success_and_is_pushed_later() {
     assert_eq!(origin.0.landed_tasks(), ["a", "b"], "after `{hint}`");
     assert_eq!(project.note("turns"), ["a", "b"]);
 }
+
+#[test]
+fn a_failed_turn_still_counts_after_its_machine_is_lost() {
+    let origin = Origin::new();
+    let plan = "budget.usd = 3\ntasks.a = { prompt = 'Go.', verify = 'false', retries = 9 }";
+    let paid_turn =
+        steps("{ shell = 'echo a | tee -a $NOTES/turns >> a.txt' }, { tokens = 1, usd = 2.0 }");
+    let first = origin.machine(plan, &(turn("a", "not accepted", &hold()) + &paid_turn));
+    first.crash(first.start_and_hold(REMOTE));
+
+    let second = origin.machine(plan, &format!("resumable = false\n{paid_turn}"));
+    second.run(REMOTE).expect(3).says("$4 of $3");
+    assert_eq!(second.note("turns"), ["a"]);
+}

@@ -1,4 +1,4 @@
-//! Planners, reviewers, pointers and `doctor`.
+//! Planners, reviewers and pointers.
 
 use crate::rig::*;
 use crate::support::*;
@@ -79,16 +79,4 @@ fn a_read_of_a_pointer_is_seen(agent: &str) {
         rig.git(&["log", "-1", "--format=%b", "orchestrate/r"]),
         "- seen read: docs/read.md\n- seen read: paged.md\n- not seen read: unread.md",
     );
-}
-
-#[test]
-fn doctor_tells_a_healthy_claude_from_one_that_is_logged_out() {
-    let rig = Rig::new();
-    let doctor = || rig.launch(&["doctor", "--agents", "../agents.toml"]).finish();
-    rig.agents("[agents.claude]");
-    doctor().expect(0).says("claude: starts, is logged in");
-
-    rig.agents("[agents.claude]\nenv = { ANTHROPIC_API_KEY = '', ANTHROPIC_AUTH_TOKEN = '' }");
-    doctor().expect(1).says("claude /login");
-    assert_eq!(rig.processes(), []);
 }

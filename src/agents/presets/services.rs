@@ -1,4 +1,4 @@
-//! The model services that each built-in agent can use, with their hosts and credentials. `sandbox` opens those of
+//! The model services that the built-in agents can use, with their hosts and credentials. `sandbox` opens those of
 //! the service that an agent is configured for.
 
 /// What an agent needs to reach one model service and to log in to it.
@@ -27,7 +27,7 @@ pub enum ServiceSelector {
     Provider(&'static [&'static str]),
 }
 
-const EMPTY: ModelService = ModelService {
+pub(super) const EMPTY_SERVICE: ModelService = ModelService {
     selected_by: ServiceSelector::Always,
     variables: &[],
     files: &[],
@@ -37,7 +37,7 @@ const EMPTY: ModelService = ModelService {
     default_region: None,
 };
 
-const AWS: ModelService = ModelService {
+pub(super) const AWS: ModelService = ModelService {
     variables: &["AWS_*"],
     files: &[".aws"],
     file_variables: &[
@@ -58,10 +58,10 @@ const AWS: ModelService = ModelService {
     ],
     region_variables: &["AWS_REGION", "AWS_DEFAULT_REGION"],
     default_region: Some("us-east-1"),
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-const GOOGLE_CLOUD: ModelService = ModelService {
+pub(super) const GOOGLE_CLOUD: ModelService = ModelService {
     variables: &["GOOGLE_*", "GCLOUD_PROJECT", "CLOUDSDK_*", "CLOUD_ML_REGION", "VERTEX_*"],
     files: &[".config/gcloud"],
     file_variables: &["GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"],
@@ -76,10 +76,10 @@ const GOOGLE_CLOUD: ModelService = ModelService {
     ],
     region_variables: &["CLOUD_ML_REGION", "GOOGLE_CLOUD_LOCATION", "VERTEX_LOCATION"],
     default_region: Some("us-east5"),
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-const AZURE: ModelService = ModelService {
+pub(super) const AZURE: ModelService = ModelService {
     variables: &["AZURE_*"],
     files: &[".azure"],
     file_variables: &[
@@ -89,73 +89,33 @@ const AZURE: ModelService = ModelService {
     ],
     hosts: &["{}.services.ai.azure.com", "{}.openai.azure.com", "login.microsoftonline.com"],
     region_variables: &["ANTHROPIC_FOUNDRY_RESOURCE", "AZURE_RESOURCE_NAME"],
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-const ANTHROPIC: ModelService = ModelService {
+pub(super) const ANTHROPIC: ModelService = ModelService {
     variables: &["ANTHROPIC_*"],
     hosts: &["api.anthropic.com", "platform.claude.com", "console.anthropic.com"],
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-const OPENAI: ModelService = ModelService {
+pub(super) const OPENAI: ModelService = ModelService {
     variables: &["OPENAI_*"],
     hosts: &["api.openai.com", "auth.openai.com", "chatgpt.com"],
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-const GEMINI_API: ModelService = ModelService {
+pub(super) const GEMINI_API: ModelService = ModelService {
     variables: &["GEMINI_*", "GOOGLE_*"],
     hosts: &[
         "generativelanguage.googleapis.com",
         "cloudcode-pa.googleapis.com",
         "oauth2.googleapis.com",
     ],
-    ..EMPTY
+    ..EMPTY_SERVICE
 };
 
-pub(super) const CLAUDE: &[ModelService] = &[
-    ANTHROPIC,
-    ModelService { variables: &["CLAUDE_*"], ..EMPTY },
-    ModelService {
-        selected_by: ServiceSelector::Flag(&[
-            "CLAUDE_CODE_USE_BEDROCK",
-            "CLAUDE_CODE_USE_MANTLE",
-            "CLAUDE_CODE_USE_ANTHROPIC_AWS",
-        ]),
-        ..AWS
-    },
-    ModelService {
-        selected_by: ServiceSelector::Flag(&[
-            "CLAUDE_CODE_USE_VERTEX",
-            "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
-        ]),
-        ..GOOGLE_CLOUD
-    },
-    ModelService { selected_by: ServiceSelector::Flag(&["CLAUDE_CODE_USE_FOUNDRY"]), ..AZURE },
-];
-
-pub(super) const CODEX: &[ModelService] = &[
-    OPENAI,
-    ModelService { variables: &["CODEX_*"], ..EMPTY },
-    ModelService { selected_by: ServiceSelector::Provider(&["amazon-bedrock"]), ..AWS },
-];
-
-pub(super) const GEMINI: &[ModelService] = &[
-    GEMINI_API,
-    ModelService {
-        selected_by: ServiceSelector::Flag(&["GOOGLE_GENAI_USE_VERTEXAI"]),
-        ..GOOGLE_CLOUD
-    },
-];
-
-pub(super) const OPENCODE: &[ModelService] = &[
-    ModelService { variables: &["OPENCODE_*"], hosts: &["models.dev"], ..EMPTY },
-    ModelService {
-        selected_by: ServiceSelector::Provider(&["opencode"]),
-        hosts: &["opencode.ai"],
-        ..EMPTY
-    },
+/// The services of an agent that works with many vendors, and names its models as `PROVIDER/MODEL`.
+pub(super) const PROVIDERS: &[ModelService] = &[
     ModelService { selected_by: ServiceSelector::Provider(&["anthropic"]), ..ANTHROPIC },
     ModelService { selected_by: ServiceSelector::Provider(&["openai"]), ..OPENAI },
     ModelService { selected_by: ServiceSelector::Provider(&["google"]), ..GEMINI_API },
@@ -169,9 +129,6 @@ pub(super) const OPENCODE: &[ModelService] = &[
         selected_by: ServiceSelector::Provider(&["openrouter"]),
         variables: &["OPENROUTER_API_KEY"],
         hosts: &["openrouter.ai"],
-        ..EMPTY
+        ..EMPTY_SERVICE
     },
 ];
-
-pub(super) const OPENCLAW: &[ModelService] =
-    &[ModelService { variables: &["OPENCLAW_*"], ..EMPTY }];

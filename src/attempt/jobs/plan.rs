@@ -61,6 +61,8 @@ async fn take_turn(
         stage,
         agent_pool: &attempt.agent_pool(),
         worktree: attempt.seat.workspace.path(),
+        guide_file: attempt.seat.start_settings().guide_file,
+        has_mcp_tools: attempt.seat.has_mcp_tools(),
         changed: &[],
         delivered: &mailbox.delivered,
         messages: &messages,

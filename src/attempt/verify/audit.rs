@@ -80,10 +80,8 @@ pub async fn audit(
         findings.add(PathProblem::Secret, leaks.iter().map(SecretLeak::to_string));
     }
 
-    // An error in place of a reply is no result, whatever passes on the untouched base.
-    let has_other_result = task.is_command()
-        || (!reply::is_only_an_error(&progress.turn.reply)
-            && (!progress.replies().is_empty() || !task.spec.verify.is_empty()));
+    let has_other_result =
+        task.is_command() || !progress.replies().is_empty() || !task.spec.verify.is_empty();
     let lack_of_work = match changes {
         _ if !changed_nothing => None,
         ChangesPolicy::Required => Some("it made no changes, and the task requires some"),

@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use serde_json::{Map, Value, json};
 
+use crate::agents::settings_file::merge_json;
 use crate::sandbox::SandboxPolicy;
 
 /// The mode in which the wrapper offers our permission profile.
@@ -34,7 +35,7 @@ pub struct CommandSandbox<'a> {
     pub has_gateway: bool,
 }
 
-/// Writes `config.toml` and `rules` in `own_folder`, based on those in `users_folder`. If `commands` is `None`, our
+/// Writes `config.toml` in `own_folder`, based on the one in `users_folder`. If `commands` is `None`, our
 /// sandbox confines Codex, and its own is turned off.
 pub fn write_settings(
     users_folder: &Path,
@@ -52,8 +53,16 @@ pub fn write_settings(
     apply_overrides(&mut config, sessions, hidden_variables, commands);
     let profile = commands.map_or_else(|| Ok(unrestricted_profile()), profile)?;
     config["permissions"] = json!({PROFILE: profile});
-    fs::write(own_folder.join("config.toml"), to_toml(&config)?)?;
+    fs::write(own_folder.join("config.toml"), to_toml(&config)?)
+}
 
+/// Writes `rules` in `own_folder`: those of the user that restrict, and one that makes Codex ask us about each command
+/// that starts with one of `restricted_prefixes`. It would run them unasked in its sandbox.
+pub fn write_rules(
+    users_folder: &Path,
+    own_folder: &Path,
+    restricted_prefixes: &[Vec<String>],
+) -> io::Result<()> {
     fs::create_dir(own_folder.join("rules"))?;
     for file in fs::read_dir(users_folder.join("rules")).into_iter().flatten().flatten() {
         if let Ok(rules) = fs::read_to_string(file.path()) {
@@ -64,7 +73,11 @@ pub fn write_settings(
             )?;
         }
     }
-    Ok(())
+    let rule = |words| format!("prefix_rule(pattern = {}, decision = \"prompt\")\n", json!(words));
+    fs::write(
+        own_folder.join("rules/asked-by-orchestrate.rules"),
+        String::from_iter(restricted_prefixes.iter().map(rule)),
+    )
 }
 
 fn read_config(path: &Path) -> io::Result<Value> {
@@ -121,18 +134,7 @@ fn apply_overrides(
             "set": Map::from_iter(variables),
         },
     });
-    merge(config, ours);
-}
-
-fn merge(config: &mut Value, ours: Value) {
-    match (config, ours) {
-        (Value::Object(config), Value::Object(ours)) => {
-            for (key, value) in ours {
-                merge(config.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (config, ours) => *config = ours,
-    }
+    merge_json(config, ours);
 }
 
 /// A profile with which Codex starts no sandbox. Unlike in its mode for full access, it still asks about MCP tools.

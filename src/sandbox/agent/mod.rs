@@ -8,7 +8,7 @@ mod requirements;
 mod service_settings;
 mod shared_login;
 
-pub use requirements::{AgentRequirements, AgentResources, users_state_folders};
+pub use requirements::{AgentRequirements, AgentResources, ProcessLimits, users_state_folders};
 pub use shared_login::remove_unused_logins;
 
 pub use super::user_environment::is_vendor_variable;

@@ -7,15 +7,16 @@ use crate::agents::{ModelService, ServiceSelector};
 use crate::config::Access;
 use crate::text;
 
-/// The access that the selected `services` need. `declared` holds the variables of the agent's `env`.
-pub fn access(
-    services: &[ModelService],
+/// The access that the selected `services` need. The host of each URL among the values `declared` in
+/// `agents.toml` is open too.
+pub fn access<'a>(
+    services: impl Iterator<Item = &'a ModelService>,
     settings: &ServiceSettings,
-    declared: &[(String, String)],
+    declared: &[&str],
 ) -> Access {
     let variable = |name: &&str| settings.variables.get(*name).filter(|value| !value.is_empty());
     let mut access = Access { pass_env: settings.key_names.clone(), ..Access::default() };
-    for service in services.iter().filter(|service| is_selected(&service.selected_by, settings)) {
+    for service in services.filter(|service| is_selected(&service.selected_by, settings)) {
         access.pass_env.extend(service.variables.iter().map(|&name| name.into()));
 
         let in_home = |file| Some(Path::new(variable(&"HOME")?).join(file));
@@ -31,8 +32,8 @@ pub fn access(
         }));
     }
     let own = own_variables(&access, settings).map(|name| &settings.variables[name]);
-    let urls = own.chain(declared.iter().map(|(_, value)| value)).chain(&settings.urls);
-    let hosts: Vec<_> = urls.filter_map(|url| host_of(url)).collect();
+    let urls = own.chain(&settings.urls).map(String::as_str).chain(declared.iter().copied());
+    let hosts: Vec<_> = urls.filter_map(host_of).collect();
     access.extend(&Access { hosts, ..Access::default() });
     access
 }
@@ -77,8 +78,8 @@ mod tests {
         let preset = PRESETS.iter().find(|preset| preset.name == name).unwrap();
         let variables = variables.iter().chain(&[("HOME", "/home")]);
         let variables = variables.map(|&(name, value)| (name.into(), value.into())).collect();
-        let settings = ServiceSettings::new(&preset.settings_keys, &[document], variables, None);
-        access(preset.services, &settings, &[])
+        let settings = ServiceSettings::new(&preset.settings_keys, vec![document], variables, None);
+        access(preset.services(), &settings, &[])
     }
 
     fn has(list: &[String], item: &str) -> bool {
@@ -120,12 +121,19 @@ mod tests {
 
         let opencode = access_of("opencode", &[], json!({"model": "anthropic/claude"}));
         assert_eq!(opencode.pass_env, ["OPENCODE_*", "ANTHROPIC_*"]);
+
+        let config = json!({"agents": {"defaults": {"model": "a/large"}}, "models": {"providers": {
+            "a": {"baseUrl": "https://a.test", "apiKey": "${A_KEY}"},
+            "b": {"baseUrl": "https://b.test", "apiKey": "${B_KEY}"},
+        }}});
+        let Access { pass_env, hosts, .. } = access_of("openclaw", &[], config);
+        assert_eq!(pass_env, ["A_KEY", "OPENCLAW_*"]);
+        assert_eq!(hosts, ["a.test"]);
     }
 
     #[test]
     fn a_custom_agent_reaches_the_hosts_of_the_urls_in_its_env() {
-        let env = [("API", "https://api.test/v1"), ("DB", "postgres://db.test"), ("A", "b.test")];
-        let env = env.map(|(name, value)| (name.into(), value.into()));
-        assert_eq!(access(&[], &ServiceSettings::default(), &env).hosts, ["api.test"]);
+        let env = ["https://api.test/v1", "postgres://db.test", "b.test"];
+        assert_eq!(access([].iter(), &ServiceSettings::default(), &env).hosts, ["api.test"]);
     }
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! STATE/sessions/     shared by the project's processes of this agent
 //! STATE/N/VARIABLE/   one process's own: copies of the user's settings, and links to the sessions
+//! STATE/N.files/      what we give that process to read, but not to change
 //! STATE/N.lock        held while that process lives
 //! ```
 //!
@@ -12,16 +13,17 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use crate::agents::StateFolder;
+use crate::agents::{FileContent, StateFolder};
 use crate::sandbox::agent_state_paths::{UserStateFolder, folder_entries, state_folder_at};
 
 /// One process's folders. Dropping it removes them, apart from the links to the sessions.
 #[derive(Debug)]
 pub struct AgentProcessFolders {
     pub root: PathBuf,
+    pub files: PathBuf,
     pub sessions: PathBuf,
     folders: &'static [StateFolder],
     _lock: File,
@@ -40,9 +42,12 @@ impl AgentProcessFolders {
                 Err(TryLockError::Error(error)) => return Err(error),
             }
             let root = state.join(number.to_string());
+            let files = root.with_extension("files");
             // An agent can leave files that we cannot remove. In that case the next number is tried.
-            if fs::remove_dir_all(&root).is_ok() || !root.try_exists()? {
-                let claimed = Self { root, sessions, folders, _lock: lock };
+            let is_cleared = |folder: &Path| fs::remove_dir_all(folder).is_ok() || !folder.exists();
+            if is_cleared(&root) && is_cleared(&files) {
+                fs::create_dir(&files)?;
+                let claimed = Self { root, files, sessions, folders, _lock: lock };
                 return claimed.link_sessions().map(|()| claimed);
             }
         }
@@ -86,6 +91,20 @@ impl AgentProcessFolders {
         Ok(())
     }
 
+    pub fn write_files(&self, files: &[(PathBuf, FileContent)]) -> io::Result<()> {
+        files.iter().try_for_each(|(name, content)| replace_file(&self.files.join(name), content))
+    }
+
+    /// Writes a file in the process's folder of this `kind`, in place of the copy of the user's.
+    pub fn write_setting(
+        &self,
+        kind: &StateFolder,
+        name: &Path,
+        content: &FileContent,
+    ) -> io::Result<()> {
+        replace_file(&self.folder(kind).join(name), content)
+    }
+
     /// Links the entries of `source` beside the agent's folder, unless `is_open` refuses them.
     pub fn link_siblings(
         &self,
@@ -122,8 +141,39 @@ impl AgentProcessFolders {
     }
 }
 
+/// Makes the folder whose path is `prefix` and the user's id. Anyone could have put a link there first, which would
+/// open its target to the agent.
+pub fn own_lock_folder(prefix: &str) -> io::Result<PathBuf> {
+    let user = rustix::process::getuid().as_raw();
+    let folder = PathBuf::from(format!("{prefix}{user}"));
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let found = folder.symlink_metadata()?;
+    if !found.is_dir() || found.uid() != user {
+        return Err(io::Error::other(format!(
+            "{} is not a folder of yours; remove it",
+            folder.display()
+        )));
+    }
+    Ok(folder)
+}
+
+fn replace_file(path: &Path, content: &FileContent) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    // The copy of a user's file may be read-only.
+    let _ = fs::remove_file(path);
+    match content {
+        FileContent::Text(text) => fs::write(path, text),
+        FileContent::Script(text) => {
+            fs::write(path, text)?;
+            fs::set_permissions(path, fs::Permissions::from_mode(0o700))
+        }
+        FileContent::Link(target) => symlink(target, path),
+    }
+}
+
 impl Drop for AgentProcessFolders {
     fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.files);
         let _ = fs::remove_dir_all(&self.root).and_then(|()| self.link_sessions());
     }
 }

@@ -35,6 +35,19 @@ declare namespace Api {
 
   type AgentName = string;
 
+  type AgentRow = {
+    agent: AgentName;
+    tasks: number;
+    landed: number;
+    passed_first_time: number;
+    first_time_share: number | null;
+    cost_per_landed_usd: number | null;
+    tokens: number | null;
+    token_split: TokenSplit | null;
+    cost_usd: number | null;
+    cost_is_estimate: boolean;
+  };
+
   type AgentState = {
     name: AgentName;
     seats: number | null;
@@ -44,7 +57,9 @@ declare namespace Api {
     trouble: string | null;
     rests_until: string | null;
     tokens: number | null;
+    token_split: TokenSplit | null;
     cost_usd: number | null;
+    cost_is_estimate: boolean;
   };
 
   type Artifact = {
@@ -140,13 +155,20 @@ declare namespace Api {
     reason: string | null;
   };
 
+  type Escalation = {
+    from: Array<AgentName>;
+    to: Array<AgentName>;
+    failure: Failure;
+    ref: string | null;
+  };
+
   type Failure = {
     kind: FailureKind;
     message: string;
     detail: string;
   };
 
-  type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "agent" | "system" | "full_disk" | "killed" | "full_nats";
+  type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "budget" | "agent" | "system" | "full_disk" | "killed" | "full_nats";
 
   type FinalCheckStatus = {
     commit: Oid | null;
@@ -352,6 +374,7 @@ declare namespace Api {
     base: Oid | null;
     left_out: number;
     seconds: number;
+    agents: Array<AgentRow>;
     final_check: FinalCheckStatus | null;
     warnings: Array<string>;
     queue: Array<QueueItem>;
@@ -360,7 +383,9 @@ declare namespace Api {
     time: TimeBreakdown;
     critical_path: Array<CriticalPathStep>;
     tokens: number | null;
+    token_split: TokenSplit | null;
     cost_usd: number | null;
+    cost_is_estimate: boolean;
   };
 
   type StatusUpdate = {
@@ -381,6 +406,7 @@ declare namespace Api {
     agent: AgentName | null;
     worker: string | null;
     attempts: number;
+    escalations: Array<Escalation>;
     commit: Oid | null;
     ref: string | null;
     error: string | null;
@@ -398,7 +424,9 @@ declare namespace Api {
     next_step: string | null;
     requests: Array<RequestStatus>;
     tokens: number | null;
+    token_split: TokenSplit | null;
     cost_usd: number | null;
+    cost_is_estimate: boolean;
   };
 
   type TaskId = string;
@@ -411,6 +439,7 @@ declare namespace Api {
     agent: AgentName | null;
     worker: string | null;
     attempts: number;
+    escalations: Array<Escalation>;
     commit: Oid | null;
     ref: string | null;
     error: string | null;
@@ -428,7 +457,9 @@ declare namespace Api {
     next_step: string | null;
     requests: Array<RequestStatus>;
     tokens: number | null;
+    token_split: TokenSplit | null;
     cost_usd: number | null;
+    cost_is_estimate: boolean;
   };
 
   type TimeBreakdown = {
@@ -453,6 +484,12 @@ declare namespace Api {
 
   type TokenRole = "viewer" | "operator" | "admin";
 
+  type TokenSplit = {
+    input: number;
+    cached_input: number;
+    output: number;
+  };
+
   type TranscriptItem = {
     at: string | null;
     kind: TranscriptItemKind;
@@ -469,7 +506,9 @@ declare namespace Api {
 
   type Usage = {
     tokens: number | null;
+    token_split: TokenSplit | null;
     cost_usd: number | null;
+    cost_is_estimate: boolean;
   };
 
   type WorkerList = {

@@ -114,7 +114,7 @@ function remoteCard(name, usage) {
 function spendOf(usage) {
   return [
     ["Tokens", tokens(usage.tokens)],
-    ["Cost", cost(usage.cost_usd)],
+    ["Cost", cost(usage)],
   ];
 }
 

@@ -21,10 +21,14 @@ export function tokens(amount) {
   return amount === null ? UNKNOWN : compact.format(amount);
 }
 
-/** @param {number | null} usd */
-export function cost(usd) {
+/**
+ * A cost, with a tilde if it is an estimate.
+ * @param {Pick<Api.Usage, "cost_usd" | "cost_is_estimate">} usage
+ */
+export function cost({ cost_usd: usd, cost_is_estimate }) {
   if (usd === null) return UNKNOWN;
-  return usd > 0 && usd < 0.005 ? "<$0.01" : `$${usd.toFixed(2)}`;
+  const amount = usd > 0 && usd < 0.005 ? "<$0.01" : `$${usd.toFixed(2)}`;
+  return cost_is_estimate ? `~${amount}` : amount;
 }
 
 /** @param {number} seconds */

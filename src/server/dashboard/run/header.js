@@ -29,7 +29,7 @@ export function runHeader(app, state, signal) {
         ["Tasks done", progress],
         ["Time", duration(state.secondsOf(run))],
         ["Tokens", tokens(run.tokens)],
-        ["Cost", cost(run.cost_usd)],
+        ["Cost", cost(run)],
         ["Branch", run.branch],
         ["Started by", run.started_by],
       ]),

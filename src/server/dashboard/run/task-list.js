@@ -106,7 +106,7 @@ function row(state, task, index, total) {
       h("span", {}, attempts || "–"),
       h("span", {}, seconds ? duration(seconds) : "–"),
       h("span", {}, tokens(task.tokens)),
-      h("span", {}, cost(task.cost_usd)),
+      h("span", {}, cost(task)),
     ),
   );
 }

@@ -122,11 +122,12 @@ export function taskPanel(app, state, id, signal) {
 function factsOf(task, seconds) {
   return facts([
     ["Agent", task.agent],
+    ["Escalated from", task.escalations.flatMap(({ from }) => from).join(", ") || null],
     ["Worker", task.worker],
     ["Attempts", task.attempts],
     ["Time", seconds > 0 && duration(seconds)],
     ["Tokens", tokens(task.tokens)],
-    ["Cost", cost(task.cost_usd)],
+    ["Cost", cost(task)],
     [
       "Commit",
       task.commit && h("span", { class: "mono", title: task.commit }, task.commit.slice(0, 8)),

@@ -1,0 +1,100 @@
+//! `doctor`: checks that this machine and its agents can work. Each agent is tried in a real run, because a missing
+//! login or a broken sandbox shows only there.
+
+mod probe;
+mod requirements;
+mod result;
+mod trial;
+mod work_trial;
+
+use anyhow::Result;
+pub use probe::probe;
+pub(super) use requirements::unfit_node;
+pub use result::DoctorResult;
+use trial::{Trial, TrialEnd};
+
+use crate::agents::{Agent, AgentRegistry, SCRIPTED};
+use crate::git;
+use crate::project::Project;
+use crate::runner::preflight;
+use crate::sandbox::KernelSupport;
+
+const ANSWER_TASK: &str = r#"
+[tasks.login]
+prompt = "Reply with the one word OK. Use no tool."
+changes = "none"
+"#;
+
+/// Checks git, the sandbox and each agent. Each result goes to `on_result` at once, since an agent can take a
+/// minute. Returns the number of the signal, if one interrupted it.
+pub async fn doctor(
+    project: &Project,
+    agents: &AgentRegistry,
+    mut on_result: impl FnMut(DoctorResult),
+) -> Result<Option<u8>> {
+    let mut report = |subject: &str, is_healthy, detail: String| {
+        on_result(DoctorResult { subject: subject.into(), is_healthy, detail })
+    };
+    let version = git::version(&project.root).await;
+    let has_git = version.is_ok();
+    report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
+    match &KernelSupport::detect().unenforced_parts()[..] {
+        [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
+        gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
+    }
+    if agents.in_use().next().is_none() {
+        report(
+            "agents",
+            Some(false),
+            "none is installed; try `orchestrate agents install claude`".into(),
+        );
+    }
+    for agent in agents.in_use().filter(|_| has_git) {
+        let subject = format!("agent {}", agent.name);
+        match check_agent(agent, agents).await? {
+            AgentVerdict::Healthy(detail) => report(&subject, Some(true), detail.into()),
+            AgentVerdict::Faulty(fault) => report(&subject, Some(false), fault),
+            AgentVerdict::Interrupted { signal } => return Ok(Some(signal)),
+        }
+    }
+    Ok(None)
+}
+
+enum AgentVerdict {
+    /// Holds what the agent has shown that it can do.
+    Healthy(&'static str),
+    /// Holds the fault and its remedy.
+    Faulty(String),
+    Interrupted {
+        signal: u8,
+    },
+}
+
+async fn check_agent(agent: &Agent, agents: &AgentRegistry) -> Result<AgentVerdict> {
+    let unmet = preflight::agent_problem(agent).or_else(|| requirements::missing_program(agent));
+    if let Some(fault) = unmet {
+        return Ok(AgentVerdict::Faulty(fault));
+    }
+    // The scripted agent replays its script whatever it is asked, so it can be given no work.
+    let (end, shown) = if agent.preset.name == SCRIPTED {
+        (try_answering(agent, agents).await?, "starts, is logged in, and answers")
+    } else {
+        let shown = "starts, is logged in, edits files and runs commands";
+        (work_trial::run(agent, agents).await?, shown)
+    };
+    Ok(match end {
+        TrialEnd::Passed => AgentVerdict::Healthy(shown),
+        TrialEnd::Interrupted { signal } => AgentVerdict::Interrupted { signal },
+        TrialEnd::Failed(fault) => match requirements::unfit_node(agent).await {
+            Some(cause) => AgentVerdict::Faulty(format!("{fault}\n{cause}")),
+            None => AgentVerdict::Faulty(fault),
+        },
+    })
+}
+
+async fn try_answering(agent: &Agent, agents: &AgentRegistry) -> Result<TrialEnd> {
+    let trial = Trial::new()?;
+    let outcome = trial.run(agent, agents, &[("README.md", "")], ANSWER_TASK, &[]).await?;
+    trial.remove()?;
+    Ok(TrialEnd::new(outcome.signal, outcome.turn_fault()))
+}
