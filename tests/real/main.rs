@@ -1,9 +1,10 @@
-//! Tests of the real binary with the real Claude and Codex wrappers. Their model is a script on
-//! loopback (`model_server.py`), so they need no account. They need Linux, Node, Python 3.11,
-//! curl, openssl, systemd-analyze, nats-server, ip and root:
+//! Tests of the real binary with real agents. Their model is a script on loopback
+//! (`model_server.py`), so they need no account. They need Linux, Node, Python 3.11, curl,
+//! openssl, systemd-analyze, nats-server, ip and root:
 //!
 //! ```sh
-//! .ci/run real_wrappers
+//! .ci/run real_wrappers    # Claude and Codex, in depth
+//! .ci/run conformance      # the cases that all five built-in agents must pass
 //! ```
 
 #[path = "../support/mod.rs"]
@@ -27,7 +28,9 @@ macro_rules! on_each_wrapper {
 }
 
 mod admission;
+mod agent_settings;
 mod cluster;
+mod conformance;
 mod daemon;
 mod hosts;
 mod logins;

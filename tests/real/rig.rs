@@ -1,4 +1,4 @@
-//! A project whose `claude` and `codex` are the real wrappers, talking to a scripted model.
+//! A project whose agents are the real ones, talking to a scripted model.
 
 use std::ffi::OsString;
 use std::fs;
@@ -23,11 +23,27 @@ pub struct Rig {
 }
 
 impl Rig {
+    /// Has the Claude and Codex wrappers on its `PATH`.
     pub fn new() -> Self {
-        let programs = component("node_modules/.bin");
         for wrapper in ["claude-agent-acp", "codex-acp"] {
             component(&format!("node_modules/.bin/{wrapper}"));
         }
+        Self::with_programs(Some(component("node_modules/.bin")), &["claude", "codex"])
+    }
+
+    /// Has `agents` as `agents install` left them.
+    pub fn with_installed(agents: &[&str]) -> Self {
+        let rig = Self::with_programs(None, agents);
+        let installed = rig.home.join(".local/share/orchestrate/agents");
+        fs::create_dir_all(&installed).unwrap();
+        for agent in agents {
+            let folder = component(&format!("installed/orchestrate/agents/{agent}"));
+            std::os::unix::fs::symlink(folder, installed.join(agent)).unwrap();
+        }
+        rig
+    }
+
+    fn with_programs(programs: Option<PathBuf>, agents: &[&str]) -> Self {
         let project = Project::new();
         let model = model_server()
             .arg("--log")
@@ -40,7 +56,7 @@ impl Rig {
 
         let stdout = BufReader::new(rig.model.stdout.take().unwrap());
         let url = stdout.lines().next().expect("the model server did not start").unwrap();
-        for agent in ["claude", "codex"] {
+        for agent in agents {
             let settings = rig.spawn(model_server().args(["env", agent, &url]).arg(&rig.home));
             for line in settings.finish().expect(0).stdout.lines() {
                 let (name, value) = line.split_once('=').unwrap();
@@ -48,7 +64,8 @@ impl Rig {
             }
         }
         let path = std::env::var_os("PATH").unwrap();
-        let path = [programs].into_iter().chain(std::env::split_paths(&path));
+        let path =
+            programs.into_iter().chain([component("node/bin")]).chain(std::env::split_paths(&path));
         rig.env.push(("PATH".into(), std::env::join_paths(path).unwrap()));
         rig.agents("");
         rig
@@ -103,10 +120,14 @@ impl Rig {
 
     /// The bodies of the requests in which an agent asked the model for a reply.
     pub fn model_requests(&self) -> Vec<Value> {
+        self.model_log().into_iter().map(|mut entry| entry["body"].take()).collect()
+    }
+
+    /// Those requests, each with its `path`, `body` and `status`.
+    pub fn model_log(&self) -> Vec<Value> {
         let log = json_lines(&fs::read_to_string(self.top.join("model.jsonl")).unwrap());
-        let wants_reply =
-            |entry: &Value| entry["path"] == "/v1/messages" || entry["path"] == "/v1/responses";
-        log.into_iter().filter(wants_reply).map(|mut entry| entry["body"].take()).collect()
+        let wants_reply = |entry: &Value| !entry["agent"].is_null();
+        log.into_iter().filter(wants_reply).collect()
     }
 
     /// Asserts that all of a task's prompts went to the one session that it opened.
@@ -146,7 +167,11 @@ impl Drop for Rig {
 /// A file in this folder, which must exist.
 pub fn component(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/real").join(name);
-    assert!(path.exists(), "{} is missing: run `npm ci --prefix tests/real`", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing: run `.ci/run real_wrappers conformance`",
+        path.display()
+    );
     path
 }
 

@@ -24,7 +24,7 @@ fn it_reads_the_users_guide_and_skills(agent: &str) {
     let prompt = format!("@model run cp {:?} skill.md", rig.top.join(skill));
     rig.one_task(agent, &prompt, "").run(&[]).expect(0);
     let request = rig.model_requests().remove(0).to_string();
-    assert!(request.contains("The user's guide") && request.contains("The user's skill"));
+    assert!(request.contains("The user's guide") && request.contains("- tidy: "));
     assert_contains(rig.landed("skill.md"), "Steps");
 }
 

@@ -11,9 +11,16 @@ import Ajv from "ajv/dist/2020.js";
 const require = createRequire(import.meta.url);
 const stablePath = require.resolve("@agentclientprotocol/sdk/schema/v1/schema.json");
 const schema = require(stablePath);
-// The one method that we call from outside the stable schema, on agents that offer it.
+// The two methods that we call from outside the stable schema, on agents that offer them.
 const { SetSessionTitleRequest } = require(stablePath.replace(/json$/, "unstable.json")).$defs;
 schema.$defs.SetSessionTitleRequest = SetSessionTitleRequest;
+// The protocol has dropped this one, but Gemini has no other way to select a model.
+schema.$defs.SetSessionModelRequest = {
+  "x-method": "session/set_model",
+  "x-side": "agent",
+  properties: { sessionId: { type: "string" }, modelId: { type: "string" } },
+  required: ["sessionId", "modelId"],
+};
 const ajv = new Ajv({ strict: false, validateFormats: false, validateSchema: false });
 ajv.addSchema(schema, "acp");
 
