@@ -32,6 +32,8 @@ pub(super) const PRESET: Preset = Preset {
     oldest_node: Some((24, 16)),
     login_hint: Some("set it up with an API key, by `openclaw onboard`"),
     service_lists: &[&[ModelService { variables: &["OPENCLAW_*"], ..EMPTY_SERVICE }], PROVIDERS],
+    // A gateway asks its maker's catalogs for news a while after it starts.
+    telemetry_hosts: &["clawhub.ai", "openclaw.ai", "*.openclaw.ai"],
     state: STATE,
     needs_own_state: true,
     lock_folder: Some("/tmp/openclaw-state-locks-"),
