@@ -199,9 +199,11 @@ fn a_flood_leaves_memory_and_disk_bounded() {
     running.finish().expect(0);
 
     let first_number = |text: &str| text.split_whitespace().next().unwrap().parse::<u64>().unwrap();
-    let memory = first_number(status.split_once("VmHWM:").unwrap().1);
+    let field = |name| first_number(status.split_once(name).unwrap().1);
+    // Most of a debug build's peak is its own code, which no flood adds to.
+    let memory = field("VmHWM:").saturating_sub(field("RssFile:"));
     let disk = first_number(&project.sh("du -sk .git/orchestrate"));
     println!("{mebibytes} MiB of updates: {memory} KiB of memory, {disk} KiB on disk");
-    assert!(memory < 64_000_000 / 1024, "{memory} KiB of memory");
+    assert!(memory < 16 << 10, "{memory} KiB of memory");
     assert!(disk < 32 << 10, "{disk} KiB on disk");
 }
