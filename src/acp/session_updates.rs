@@ -34,7 +34,7 @@ pub struct SessionUpdates {
     pub tokens: Option<TurnTokens>,
     /// The sizes of this turn's requests, for a turn that ends with no count of its tokens.
     pub request_tokens: Option<TurnTokens>,
-    /// The size of the latest request. Each is larger than the last, so the same size is a repeated report.
+    /// The size of the latest request.
     last_request: Option<u64>,
 }
 
@@ -107,7 +107,9 @@ impl SessionUpdates {
             "usage_update" if self.quirks.reports_each_request => {
                 let size = update["used"].as_u64();
                 let is_new = mem::replace(&mut self.last_request, size) != size;
-                let more = size.filter(|_| is_new).map(TurnTokens::all_input);
+                let more = size
+                    .filter(|_| is_new || !self.quirks.repeats_request_reports)
+                    .map(TurnTokens::all_input);
                 self.request_tokens =
                     self.request_tokens.into_iter().chain(more).reduce(TurnTokens::plus);
                 None

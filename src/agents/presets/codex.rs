@@ -56,6 +56,7 @@ pub(super) const PRESET: Preset = Preset {
             tool: "/rawInput/tool",
         }),
         reports_each_request: true,
+        repeats_request_reports: true,
         ..ProtocolQuirks::STANDARD
     },
     spend: SpendReport::TokensOnly,

@@ -17,6 +17,8 @@ pub struct ProtocolQuirks {
     pub counts_thoughts_apart: bool,
     /// Whether it sends a `usage_update` after each reply of the model, whose `used` is that request's tokens.
     pub reports_each_request: bool,
+    /// Whether it may send that update again, so that one with the same size as the last does not count.
+    pub repeats_request_reports: bool,
     /// Whether it reports a cost of 0 for a model whose price it does not know.
     pub reports_unknown_cost_as_zero: bool,
 }
@@ -41,6 +43,7 @@ impl ProtocolQuirks {
         counts_cached_as_input: false,
         counts_thoughts_apart: false,
         reports_each_request: false,
+        repeats_request_reports: false,
         reports_unknown_cost_as_zero: false,
     };
 }
