@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -110,7 +111,9 @@ impl Rig {
     }
 
     /// Waits for the run, and checks what must hold of every one.
-    pub fn finish(&self, running: Running) -> Output {
+    pub fn finish(&self, mut running: Running) -> Output {
+        // One run may start OpenClaw several times, for up to a minute each.
+        wait_for(Duration::from_secs(600), "the run to end", || running.has_ended());
         let output = running.finish();
         assert_eq!(self.processes(), [], "these outlived the run");
         assert_ne!(output.status.code(), Some(2), "{}", output.text());
