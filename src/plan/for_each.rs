@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::definition::MAX_TASKS;
+use super::item_needs::order_items;
 use super::task::{ItemSource, Task, TaskParent};
 use super::task_key::TaskCopy;
 use super::template::{TemplateValues, as_text, mentions_item};
@@ -31,7 +32,7 @@ pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
     }
 }
 
-/// Makes one task, named `<id>[<item>]`, for each item of `group`.
+/// Makes one task, named `<id>[<item>]`, for each item of `group`. Each comes after the items that it needs.
 pub fn item_tasks(
     group: &Task,
     items: &[Value],
@@ -50,8 +51,8 @@ pub fn item_tasks(
         parent: Some(TaskParent::Group(group.id.clone())),
         ..group.copy_for(TaskCopy::GroupItem)
     };
-    let mut names = HashSet::new();
-    let task = |item: &Value| {
+    let mut seen = HashSet::new();
+    let name_of = |item: &Value| {
         let missing = |key| {
             format!(
                 "the item {} has no field `{key}`, which `key` names",
@@ -68,16 +69,23 @@ pub fn item_tasks(
             return Err(
                 "an item holds a NUL character; print one item to a line, or a JSON array".into()
             );
-        } else if !names.insert(name.clone()) {
+        } else if !seen.insert(name.clone()) {
             return Err(format!(
                 "duplicate item: `for_each` gives `{}` twice",
                 text::one_line(&name, 200)
             ));
         }
-        let id = TaskId::new(&format!("{}[{name}]", group.id));
-        Task { id, ..template.clone() }.filled(TemplateValues { vars, item: Some(item) })
+        Ok(name)
     };
-    items.iter().map(task).collect()
+    let names = items.iter().map(name_of).collect::<Result<Vec<_>, String>>()?;
+    let ids: Vec<_> =
+        names.iter().map(|name| TaskId::new(&format!("{}[{name}]", group.id))).collect();
+    let task = |(position, needs): (usize, Vec<usize>)| {
+        let mut task = Task { id: ids[position].clone(), ..template.clone() };
+        task.spec.needs.extend(needs.into_iter().map(|need| ids[need].clone()));
+        task.filled(TemplateValues { vars, item: Some(&items[position]) })
+    };
+    order_items(items, &names, for_each.key.is_some())?.into_iter().map(task).collect()
 }
 
 /// The check commands that an agent could influence. If the items are listed after other tasks have landed, those

@@ -92,6 +92,14 @@ fn bad_items_are_named_and_start_no_agent() {
     for (keys, code, named) in [
         ("for_each = ['twin', 'b', 'twin']", 2, "twin"),
         ("for_each = { glob = '*.absent' }", 1, "empty"),
+        ("for_each = [{ n = 1, needs = 2 }]\nkey = 'n'", 2, "`1` needs `2`, which is no item"),
+        ("for_each = [{ n = 1, needs = 2 }, { n = 2, needs = 1 }]\nkey = 'n'", 2, "1 -> 2 -> 1"),
+        ("for_each = [{ n = 1, needs = 1 }]", 2, "set `key`"),
+        (
+            r#"for_each = { command = """echo '[{"n": 1, "needs": 1}]' """, key = 'n' }"#,
+            1,
+            "1 -> 1",
+        ),
         ("for_each = { command = 'echo' }", 1, "empty"),
         ("for_each = { command = 'echo twin; echo twin' }", 1, "twin"),
         ("for_each = { command = 'echo a' }\ntitle = '{{item.size}}'", 1, "size"),
@@ -152,6 +160,46 @@ fn limit_samples_and_a_later_run_does_the_rest() {
             assert_eq!(output.expect(0).text().contains("sample"), !flags.is_empty());
             assert_eq!(take_turns(&project), expected, "{id:?} {flags:?}");
         }
+    }
+}
+
+/// `c` comes first in the list, and needs `1` through `b`.
+const ITEMS_WITH_NEEDS: &str = r#"key = 'n'
+for_each.command = """echo '[{"n": "c", "needs": ["b"]}, {"n": "b", "needs": "1"}, {"n": 1}, {"n": "d", "needs": null}]'"""
+"#;
+
+#[test]
+fn an_item_starts_after_the_items_that_it_needs_also_in_a_sample() {
+    let project = group(ITEMS_WITH_NEEDS);
+    project.run(&["--limit", "2"]).expect(0);
+    assert_eq!(project.landed_tasks(), ["each[1]", "each[b]"]);
+    take_turns(&project);
+    project.run(&[]).expect(0);
+    assert_eq!(take_turns(&project), "each[c] each[d]");
+    assert_eq!(project.task("each[c]")["needs"], json!(["each[b]"]));
+    project.run(&["--refresh"]).expect(0);
+    assert_eq!(take_turns(&project), "");
+}
+
+#[test]
+fn an_item_that_needs_a_failed_one_is_skipped_until_that_has_landed() {
+    let verify = "retries = 0\nverify = 'test {{item.n}} != b || test -e $NOTES/fixed'";
+    let project = group(&format!("{ITEMS_WITH_NEEDS}{verify}"));
+    project.run(&["-j1"]).expect(1);
+    assert_eq!(sorted(project.landed_tasks()), ["each[1]", "each[d]"]);
+    assert_eq!(project.task("each[c]")["status"], "skipped");
+    project.leave_note("fixed");
+    project.orchestrate(&["resume", "r", "--retry"]).expect(0);
+    assert_eq!(project.landed_tasks()[2..], ["each[b]", "each[c]"]);
+}
+
+#[test]
+fn the_branch_of_an_item_holds_the_items_that_it_needs() {
+    let project = group(&format!("{ITEMS_WITH_NEEDS}[deliver]\nbranches = 'per-task'"));
+    project.run(&[]).expect(0);
+    for (item, commits) in [("each[c]", "3"), ("each[d]", "1")] {
+        let range = format!("main..{}", project.task(item)["branch"].as_str().unwrap());
+        assert_eq!(project.git(&["rev-list", "--count", &range]), commits, "{item}");
     }
 }
 
