@@ -10,6 +10,7 @@ mod mcp;
 mod server;
 
 mod host;
+mod import;
 mod setup;
 
 mod runner;

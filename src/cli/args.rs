@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::commands::daemon::{DaemonCommand, ServeArgs};
 
+use super::commands::import::{self, ImportArgs};
 use super::commands::run::{RUN_EXAMPLES, RunArgs};
 use super::commands::sandbox::{self, SandboxArgs};
 use super::commands::team::TeamCommand;
@@ -77,6 +78,9 @@ pub enum CliCommand {
         #[command(flatten)]
         agents: AgentsFileArg,
     },
+    /// Write a plan from a task list of Spec Kit, Kiro, Task Master or Beads
+    #[command(after_help = import::EXAMPLES)]
+    Import(ImportArgs),
     /// Check a plan and its agents, and show the order of its tasks
     Check {
         /// The plan, a TOML file

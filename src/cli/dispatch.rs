@@ -9,8 +9,8 @@ use clap::CommandFactory;
 
 use super::args::{AgentsAction, Cli, CliCommand, RequestTarget, SchemaFile};
 use super::commands::{
-    agents, daemon, demo, detach, diff, doctor, graph, init, plan, run, runs, sandbox, team, token,
-    workers,
+    agents, daemon, demo, detach, diff, doctor, graph, import, init, plan, run, runs, sandbox,
+    team, token, workers,
 };
 use super::op_output::perform_and_print;
 use super::report_flags;
@@ -52,6 +52,7 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             };
             return plan::execute(&project, &request, agents.file, &output).await;
         }
+        CliCommand::Import(arguments) => import::execute(&project, arguments).await?,
         CliCommand::Check { plan, inputs, nats } => {
             let (config, warnings) = setup::check_plan(
                 &project,

@@ -6,6 +6,7 @@ mod commands;
 mod dispatch;
 mod exit_code;
 mod op_output;
+mod plan_output;
 mod report_flags;
 mod shared_args;
 

@@ -15,9 +15,9 @@ use toml::de::DeTable;
 
 use crate::text;
 
-const MAX_FILE_BYTES: u64 = 32 << 20;
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
 /// The parser takes some 200 bytes for each item of a list, so a file of tiny ones would take gigabytes.
-const MAX_COMMAS: usize = 3_000_000;
+pub const MAX_COMMAS: usize = 3_000_000;
 const MAX_PROBLEMS_SHOWN: usize = 50;
 
 /// The text of a TOML file. It also collects the problems that its readers report.

@@ -32,6 +32,7 @@ pub use definition::{MAX_TASKS, Plan, WorkspaceSettings};
 pub use derived_tasks::{inherit_from_goal, inherit_from_requester};
 pub use for_each::{group_listing_dir, group_signals, item_tasks, parse_items};
 pub use load::{LoadedPlan, load_plan};
+pub use needs_order::{NeedsOrder, format_cycle};
 pub use planner_reply::read_planner_reply;
 pub use read_first::missing_read_first_paths;
 pub use read_plan::{PLAN_SCHEMA, key_that_needs_git};

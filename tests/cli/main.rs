@@ -29,6 +29,7 @@ mod goals;
 mod hosts;
 mod identity;
 mod ignored_files;
+mod import;
 mod inspection;
 mod interruptions;
 mod items;

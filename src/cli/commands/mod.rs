@@ -7,6 +7,7 @@ pub mod detach;
 pub mod diff;
 pub mod doctor;
 pub mod graph;
+pub mod import;
 pub mod init;
 pub mod plan;
 pub mod run;
