@@ -48,6 +48,22 @@ pub fn one_line(text: &str, columns: usize) -> String {
     fitting.chain(['…']).collect()
 }
 
+/// Like [`one_line`], but it cuts out the middle. Paths, and the ids of items, mostly differ at their ends.
+pub fn shorten_middle(text: &str, columns: usize) -> String {
+    let line = one_line(text, text.len().max(columns));
+    if line.width() <= columns {
+        return line;
+    }
+    let start = one_line(&line, columns / 4 + 1);
+    let mut used = start.width();
+    let fitting = line.chars().rev().take_while(|character| {
+        used += character.width().unwrap_or(0);
+        used <= columns
+    });
+    let end = tail(&line, fitting.map(char::len_utf8).sum());
+    start + end
+}
+
 /// The start of `text`, in at most `bytes`.
 pub fn head(text: &str, bytes: usize) -> &str {
     let end = (0..=bytes.min(text.len())).rfind(|&end| text.is_char_boundary(end));
@@ -161,5 +177,6 @@ mod tests {
     fn cuts_fall_between_characters() {
         assert_eq!((head("日本語", 4), tail("日本語", 4)), ("日", "語"));
         assert_eq!(one_line("日本語\n です", 6), "日本…");
+        assert_eq!(shorten_middle("日本語/長い/名前.rs", 12), "日…/名前.rs");
     }
 }

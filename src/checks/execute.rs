@@ -100,8 +100,9 @@ impl Checker<'_> {
             None => TestRun::default(),
         };
         let failure = failure.map(|failure| {
-            let Failure { kind, message, detail } = with_tests_first(failure, &tests);
-            Failure { kind, message, detail: self.log.secrets().redact(&detail).into_owned() }
+            let (failure, secrets) = (with_tests_first(failure, &tests), self.log.secrets());
+            Failure { detail: secrets.redact(&failure.detail).into_owned(), ..failure }
+                .with_failing_tests(tests.failed().map(|test| secrets.redact(&test.id)))
         });
         let output = without_own_paths(&output, root, temp);
         let refused_hosts = shell.refused_hosts();

@@ -27,6 +27,7 @@ use std::ffi::OsString;
 use anyhow::Result;
 
 pub use baseline::Baselines;
+pub use changed_checks::is_test_file;
 pub use command_analysis::ProjectFiles;
 pub use dedup::CheckDeduplicator;
 pub use execute::enter_dir;

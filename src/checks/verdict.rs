@@ -107,8 +107,13 @@ impl Checker<'_> {
                 .take(MAX_KNOWN_FAILURES_LISTED)
                 .map(|it| text::one_line(&it.id, 200))
                 .collect(),
+            output: None,
         };
-        Ok(CheckVerdict { check: check.clone(), outcome, result, lacks_test_names, execution })
+        let mut verdict =
+            CheckVerdict { check: check.clone(), outcome, result, lacks_test_names, execution };
+        verdict.result.output =
+            verdict.failure().map(|it| self.log.secrets().redact(&it.to_string()).into_owned());
+        Ok(verdict)
     }
 
     /// Whether `check` passes on `commit` in `workspace`, with no rerun and no allowance for known failures.

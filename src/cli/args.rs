@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 use super::commands::daemon::{DaemonCommand, ServeArgs};
 
@@ -14,6 +14,7 @@ use super::commands::team::TeamCommand;
 use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
 use super::report_flags::ReportFlags;
+use super::run_args::{RequestTarget, RunAndTask, RunArg, RunFlag};
 use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
 use crate::cluster::Nats;
 use crate::daemon::{ResumeRun, RunLimits};
@@ -39,6 +40,8 @@ pub enum CliCommand {
     Run(Box<RunArgs>),
     /// Continue a paused or interrupted run
     Resume {
+        #[command(flatten)]
+        run: RunArg,
         #[command(flatten)]
         options: ResumeRun,
         #[command(flatten)]
@@ -115,8 +118,8 @@ pub enum CliCommand {
     Sandbox(SandboxArgs),
     /// Show how a run stands
     Status {
-        /// [default: the latest run]
-        run: Option<RunId>,
+        #[command(flatten)]
+        run: RunArg,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -127,11 +130,16 @@ pub enum CliCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Show what a task was told, did and replied, and its checks' output
+    /// Show what a task was told, did and replied, and the output of its setup and checks
+    ///
+    /// With no task, it shows the output of the run's merge checks and final check, and of their setup.
     Logs {
         #[command(flatten)]
-        target: TaskTarget,
-        /// Go on printing until the task ends
+        target: RunAndTask,
+        /// Show the output of the [deliver] commands instead
+        #[arg(long, conflicts_with = "transcript")]
+        deliver: bool,
+        /// Go on printing until the task or the run ends
         #[arg(short, long)]
         follow: bool,
         /// Show the ACP frames instead, as JSON lines
@@ -140,76 +148,82 @@ pub enum CliCommand {
     },
     /// Show what a run or one task has changed, as a patch
     Diff {
-        /// [default: the latest run]
-        run: Option<RunId>,
-        #[arg(allow_hyphen_values = true)]
-        task: Option<String>,
+        #[command(flatten)]
+        target: RunAndTask,
+        /// Only what the task has changed since you last asked for changes
+        #[arg(long)]
+        since_review: bool,
     },
     /// Draw the tasks of a plan or a run
     Graph {
         /// A plan file, or a run [default: the latest run]
-        #[arg(value_name = "PLAN|RUN")]
+        #[arg(value_name = "PLAN|RUN", conflicts_with = "run_flag")]
         of: Option<String>,
+        #[command(flatten)]
+        run: RunFlag,
         #[arg(long, default_value = "mermaid")]
         format: GraphFormat,
         #[command(flatten)]
         inputs: PlanInputs,
     },
     /// Say yes to a task's start, its diff, or its permission request
+    #[command(override_usage = "orchestrate approve [OPTIONS] [RUN] <TASK>")]
     Approve(WithJson<RequestTarget>),
     /// Say no to a task's start, its diff, or its permission request
+    #[command(override_usage = "orchestrate deny [OPTIONS] [RUN] <TASK> [MESSAGE]")]
     Deny {
         #[command(flatten)]
         target: WithJson<RequestTarget>,
         /// For a diff: what its author must change. With no message, the task fails
-        #[arg(conflicts_with = "message_flag")]
         message: Option<String>,
         /// The same, as a flag
         #[arg(short, long = "message", value_name = "MESSAGE", allow_hyphen_values = true)]
         message_flag: Option<String>,
     },
     /// Answer the question of a blocked task
+    #[command(override_usage = "orchestrate answer [OPTIONS] [RUN] <TASK> <TEXT>")]
     Answer {
         #[command(flatten)]
         target: WithJson<RequestTarget>,
         #[arg(allow_hyphen_values = true)]
-        text: String,
+        text: Option<String>,
     },
     /// Release the tasks whose `wait_for` names this event; an early one is kept
+    #[command(override_usage = "orchestrate signal [OPTIONS] [RUN] <NAME>")]
     Signal {
-        run: RunId,
+        /// [default: the only run that is going]
+        run: Option<String>,
         #[arg(allow_hyphen_values = true)]
-        name: String,
+        name: Option<String>,
+        #[command(flatten)]
+        flag: RunFlag,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Cancel a run, or one task of it; the work is kept
+    /// Cancel a run, or one task and those that need it; the work is kept
     Cancel {
-        /// [default: the latest run]
-        run: Option<RunId>,
-        /// Only this task, and with it those that need it
-        #[arg(allow_hyphen_values = true)]
-        task: Option<String>,
+        #[command(flatten)]
+        target: RunAndTask,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Give failed, blocked and cancelled tasks fresh attempts, also while the run goes on
     Retry {
-        /// [default: the latest run]
-        run: Option<RunId>,
-        /// Only this task
-        #[arg(allow_hyphen_values = true)]
-        task: Option<String>,
+        #[command(flatten)]
+        target: RunAndTask,
+        /// Instead, this task and every other that failed with the same cause
+        #[arg(long, value_name = "TASK", allow_hyphen_values = true)]
+        like: Option<String>,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Follow a run that another process owns, and exit as it does; Ctrl-C leaves it going
     Attach {
-        /// [default: the latest run]
-        run: Option<RunId>,
+        #[command(flatten)]
+        run: RunArg,
         /// Print each event as a line of JSON
         #[arg(long)]
         json: bool,
@@ -236,7 +250,10 @@ pub enum CliCommand {
     /// Remove the worktrees, work refs and records of finished runs; branches stay
     Clean {
         /// [default: every run]
+        #[arg(conflicts_with = "run_flag")]
         run: Option<RunId>,
+        #[command(flatten)]
+        flag: RunFlag,
         /// Also remove paused runs, and work that has not landed. With no run named, also the
         /// project's caches and learned hosts
         #[arg(long)]
@@ -252,23 +269,6 @@ pub enum CliCommand {
     /// Be the bundled ACP agent, which replays a script
     #[command(hide = true)]
     Scripted { script: Option<PathBuf> },
-}
-
-#[derive(Args)]
-pub struct TaskTarget {
-    pub run: RunId,
-    #[arg(allow_hyphen_values = true)]
-    pub task: String,
-}
-
-#[derive(Args)]
-pub struct RequestTarget {
-    pub run: RunId,
-    #[arg(allow_hyphen_values = true)]
-    pub task: String,
-    /// The request that this answers, as `status` shows it; refused if that is no longer open
-    #[arg(long, value_name = "ID")]
-    pub request: Option<crate::ids::RequestId>,
 }
 
 #[derive(Subcommand)]

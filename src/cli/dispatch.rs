@@ -7,18 +7,17 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use super::args::{AgentsAction, Cli, CliCommand, RequestTarget, SchemaFile};
+use super::args::{AgentsAction, Cli, CliCommand, SchemaFile};
 use super::commands::{
-    agents, daemon, demo, detach, diff, doctor, graph, import, init, plan, run, runs, sandbox,
-    team, token, workers,
+    agents, daemon, decisions, demo, detach, diff, doctor, graph, import, init, plan, run, runs,
+    sandbox, team, token, workers,
 };
 use super::op_output::perform_and_print;
 use super::report_flags;
 use super::shared_args::WithJson;
-use crate::ids::TaskId;
 use crate::ipc::{InputContext, OpCaller};
 use crate::ops::{OpClient, OpContext};
-use crate::project::{Project, PromptRequest};
+use crate::project::{Project, PromptRequest, RunLog};
 use crate::report::{self, print, print_json, print_stderr};
 use crate::runner::{self, RunOutcome};
 use crate::{mcp, ops, setup, text};
@@ -26,13 +25,13 @@ use crate::{mcp, ops, setup, text};
 pub async fn execute(command: CliCommand) -> Result<ExitCode> {
     let folder = env::current_dir().context("the current folder cannot be read").invalid_input()?;
     let project = Project::open(&folder).await.invalid_input()?;
-    let id = TaskId::new;
     // Commands that read or remove the stored record need no live run, so they are performed in this process.
     let local = OpContext::new(project.clone(), OpCaller::OWNER);
     let client = || OpClient::for_command(project.clone());
     match command {
         CliCommand::Run(arguments) => return run::run(&project, *arguments).await,
-        CliCommand::Resume { options, reports, nats } => {
+        CliCommand::Resume { run, mut options, reports, nats } => {
+            options.run = run.run().map(|run| run.to_string());
             let ended =
                 runner::resume(&project, &options, reports.invocation(nats.if_given())).await?;
             return Ok(reports.finish_run(&ended));
@@ -83,75 +82,47 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Sandbox(arguments) => return sandbox::execute(&project, arguments).await,
         CliCommand::Status { run, json } => {
-            let status =
-                local.perform(ops::GetStatus { run: run.map(|run| run.to_string()) }).await?;
+            let run = run.run().map(|run| run.to_string());
+            let status = local.perform(ops::GetStatus { run }).await?;
             if json { print_json(&status) } else { print(&report::final_report(&status)) }
         }
         CliCommand::Runs { json } => runs::print_list(local.perform(ops::ListRuns {}).await?, json),
-        CliCommand::Logs { target, follow, transcript } => {
-            project.logs(&target.run, &id(&target.task), transcript, follow, print).await?
+        CliCommand::Logs { target, deliver, follow, transcript } => {
+            let (run, task) = target.resolve_for_reading(&project)?;
+            let log = RunLog::choose(task, transcript, deliver)?;
+            project.logs(run.as_ref(), &log, follow, print).await?
         }
-        CliCommand::Diff { run, task } => {
-            diff::execute(&project, run.as_ref(), task.as_deref().map(id).as_ref()).await?
+        CliCommand::Diff { target, since_review } => {
+            let (run, task) = target.resolve_for_reading(&project)?;
+            diff::execute(&project, run.as_ref(), task.as_ref(), since_review).await?
         }
-        CliCommand::Graph { of, format, inputs } => {
-            print(&graph::draw(&local, of, format, &inputs).await?)
+        CliCommand::Graph { of, run, format, inputs } => {
+            print(&graph::draw(&local, of, run.value, format, &inputs).await?)
         }
-        CliCommand::Approve(WithJson { inner: RequestTarget { run, task, request }, json }) => {
-            return perform_and_print(
-                &client(),
-                ops::Approve { run: Some(run.to_string()), task, request, expect: None },
-                json,
-            )
-            .await;
+        CliCommand::Approve(target) => return decisions::approve(&client(), target).await,
+        CliCommand::Deny { target, message, message_flag } => {
+            return decisions::deny(&client(), target, message, message_flag).await;
         }
-        CliCommand::Deny {
-            target: WithJson { inner: RequestTarget { run, task, request }, json },
-            message,
-            message_flag,
-        } => {
-            let run = Some(run.to_string());
-            let message = message.or(message_flag);
-            return perform_and_print(
-                &client(),
-                ops::Deny { run, task, message, request, expect: None },
-                json,
-            )
-            .await;
+        CliCommand::Answer { target, text } => {
+            return decisions::answer(&client(), target, text).await;
         }
-        CliCommand::Answer {
-            target: WithJson { inner: RequestTarget { run, task, request }, json },
-            text,
-        } => {
-            return perform_and_print(
-                &client(),
-                ops::AnswerQuestion { run: Some(run.to_string()), task, text, request },
-                json,
-            )
-            .await;
+        CliCommand::Signal { run, name, flag, json } => {
+            let split = flag.split(&[run, name], &["NAME"])?;
+            return decisions::signal(&client(), split, json).await;
         }
-        CliCommand::Signal { run, name, json } => {
-            return perform_and_print(
-                &client(),
-                ops::SendSignal { run: Some(run.to_string()), name, body: None },
-                json,
-            )
-            .await;
-        }
-        CliCommand::Cancel { run, task, json } => {
-            return perform_and_print(
-                &client(),
-                ops::Cancel { run: run.map(|run| run.to_string()), task },
-                json,
-            )
-            .await;
-        }
-        CliCommand::Retry { run, task, json } => {
+        CliCommand::Cancel { target, json } => {
+            let (run, task) = target.resolve()?;
             let run = run.map(|run| run.to_string());
-            return perform_and_print(&client(), ops::Retry { run, task }, json).await;
+            return perform_and_print(&client(), ops::Cancel { run, task }, json).await;
+        }
+        CliCommand::Retry { target, like, json } => {
+            let (run, task) = target.resolve()?;
+            let run = run.map(|run| run.to_string());
+            return perform_and_print(&client(), ops::Retry { run, task, like }, json).await;
         }
         CliCommand::Attach { run, json } => {
-            let status = project.attach(run.as_ref(), &mut report::TerminalView::new(json)).await?;
+            let status =
+                project.attach(run.run().as_ref(), &mut report::TerminalView::new(json)).await?;
             return Ok(report_flags::finish_run(
                 &RunOutcome { status, signal: None, planned: None },
                 json,
@@ -168,8 +139,8 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Workers(command) => workers::list_or_drain(command).await?,
         CliCommand::Detached => detach::run_detached(&project).await?,
         CliCommand::Mcp => mcp::serve(OpClient::for_mcp_server(project)).await?,
-        CliCommand::Clean { run, force } => {
-            let run = run.map(|run| run.to_string());
+        CliCommand::Clean { run, flag, force } => {
+            let run = run.or(flag.value).map(|run| run.to_string());
             let lines = local.perform(ops::CleanRuns { run, force }).await?.lines;
             print(&if lines.is_empty() {
                 "There is nothing to clean.".into()

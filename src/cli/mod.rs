@@ -8,6 +8,7 @@ mod exit_code;
 mod op_output;
 mod plan_output;
 mod report_flags;
+mod run_args;
 mod shared_args;
 
 use std::env;

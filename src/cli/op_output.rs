@@ -13,7 +13,9 @@ use crate::acp::{TranscriptItem, TranscriptItemKind};
 use crate::event::{DeliveryMethod, Message};
 use crate::mail::BadLine;
 use crate::ops::{DeliveryState, DeliveryStatus, OpClient, Operation, *};
-use crate::report::{BOLD, DIM, format_warning, paint, print, print_json, print_stderr, table};
+use crate::report::{
+    BOLD, DIM, describe_usage, format_warning, paint, print, print_json, print_stderr, table,
+};
 use crate::text;
 use crate::work_queue::{QueueItem, QueueItemState};
 
@@ -85,6 +87,11 @@ fn printable_name(name: &str) -> String {
 
 fn bad_line_warnings(bad_lines: &[BadLine]) -> Vec<String> {
     bad_lines.iter().map(|line| format_warning(&line.to_string())).collect()
+}
+
+fn limit_note(shown: usize, total: usize) -> Vec<String> {
+    let note = || format!("These are the last {shown} of {total}; --limit shows more.");
+    Vec::from_iter((shown < total).then(note))
 }
 
 fn headline(message: &Message) -> String {
@@ -316,6 +323,10 @@ impl Render for ChatMessages {
     fn render(&self) -> String {
         lines_or(self.messages.iter().map(chat_line), "The chat is empty.")
     }
+
+    fn notes(&self) -> Vec<String> {
+        limit_note(self.messages.len(), self.total)
+    }
 }
 
 impl Render for Idea {
@@ -368,11 +379,7 @@ impl Render for TranscriptLines {
     }
 
     fn notes(&self) -> Vec<String> {
-        let (shown, total) = (self.lines.len(), self.total);
-        Vec::from_iter(
-            (shown < total)
-                .then(|| format!("These are the last {shown} of {total}; --limit shows more.")),
-        )
+        limit_note(self.lines.len(), self.total)
     }
 }
 
@@ -382,6 +389,13 @@ impl Render for AskResult {
             self.matches.iter().map(|it| format_remark(Some(it.task.as_str()), &it.remark));
         let if_empty = "No line matches. `ask --wake TASK` asks a task's agent itself.";
         self.answer.as_deref().map_or_else(|| lines_or(matches, if_empty), text::printable)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.answer
+            .iter()
+            .map(|_| format!("The answer took {}.", describe_usage(self.usage)))
+            .collect()
     }
 }
 
@@ -393,14 +407,26 @@ impl Render for ViewResult {
             ViewKind::Stalled => ("SILENT", "No task is stalled."),
             ViewKind::Blocked => ("NEXT", "No task is blocked or waiting."),
         };
-        let row = |task: &TaskActivity| {
-            let quiet =
-                task.quiet_seconds.map(|quiet| text::format_duration(Duration::from_secs(quiet)));
-            let rest =
-                [task.agent.clone(), task.activity.clone(), quiet.or(task.next_step.clone())];
-            [task.id.to_string()].into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
+        let silence =
+            |quiet: Option<u64>| quiet.map(|it| text::format_duration(Duration::from_secs(it)));
+        let task_row = |task: &TaskActivity| {
+            let id = text::shorten_middle(task.id.as_str(), 60);
+            let last = silence(task.quiet_seconds).or(task.next_step.clone());
+            [Some(task.run.to_string()), Some(id), task.agent.clone(), task.activity.clone(), last]
         };
-        table_or(&["TASK", "AGENT", "NOW", last], self.tasks.iter().map(row), if_empty)
+        let check_row = |check: &RunningFinalCheck| {
+            let now = format!("the final check; see `orchestrate logs {} --follow`", check.run);
+            [
+                Some(check.run.to_string()),
+                Some("-".into()),
+                None,
+                Some(now),
+                silence(check.quiet_seconds),
+            ]
+        };
+        let rows = self.tasks.iter().map(task_row).chain(self.final_checks.iter().map(check_row));
+        let rows = rows.map(|cells| cells.map(Option::unwrap_or_default).to_vec());
+        table_or(&["RUN", "TASK", "AGENT", "NOW", last], rows, if_empty)
     }
 }
 
@@ -441,5 +467,9 @@ impl Render for ControlOutcome {
         let next =
             self.next_step.as_ref().map(|step| format!("\nThe run is paused. To continue: {step}"));
         text::printable(&format!("{}{}", self.message, next.unwrap_or_default()))
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.warnings.iter().map(|warning| format_warning(warning)).collect()
     }
 }

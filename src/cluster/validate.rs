@@ -83,7 +83,9 @@ pub fn outcome(
             } else {
                 String::new()
             };
-        Failure::new(kind, format!("{prefix}{}", failure.message)).with_detail(&failure.detail)
+        Failure::new(kind, format!("{prefix}{}", failure.message))
+            .with_detail(&failure.detail)
+            .with_failing_tests(&failure.failing_tests)
     };
     Ok(Some(match (outcome, duty) {
         (TaskEvent::TaskChecked { .. } | TaskEvent::CheckFaulted(_), SeatPurpose::Work)

@@ -18,6 +18,18 @@ pub struct PoolStatus {
     pub problem: Option<String>,
     /// What has been spent by the agents that only workers have.
     pub elsewhere: BTreeMap<AgentName, Usage>,
+    /// What the project's stored runs say of each agent, also those that the daemon does not own.
+    #[serde(default)]
+    pub in_runs: BTreeMap<AgentName, AgentInRuns>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct AgentInRuns {
+    /// The seats that it holds in runs that another process owns, such as a terminal.
+    pub busy_outside: usize,
+    #[serde(flatten)]
+    pub usage: Usage,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -30,7 +30,8 @@ pub struct StartRun {
     #[arg(help = "The plan, a TOML file")]
     pub plan: Option<PathBuf>,
     /// The run's name. If that run exists, nothing is done
-    #[arg(long, value_parser = check_run_id, help = "Name the run; given again, continue it")]
+    #[arg(long, visible_alias = "run", value_parser = check_run_id)]
+    #[arg(help = "Name the run; given again, continue it")]
     pub id: Option<String>,
     /// If the run `id` exists, continue it with the plan as it now reads
     #[arg(skip = true)]
@@ -99,7 +100,7 @@ pub struct StartRun {
 #[serde(default)]
 #[command(about = None, long_about = None)]
 pub struct ResumeRun {
-    #[arg(value_parser = check_run_id, help = "[default: the latest run]")]
+    #[arg(skip)]
     pub run: Option<String>,
     /// Also give failed, blocked and cancelled tasks fresh attempts
     #[arg(long)]

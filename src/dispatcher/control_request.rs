@@ -17,6 +17,8 @@ use crate::text;
 
 /// How many messages one `mail_check` call delivers.
 const MAX_MESSAGES_PER_CHECK: usize = 20;
+/// The `reviewer` in the event of a review that a person made.
+pub const PERSON_AS_REVIEWER: &str = "the user";
 
 /// A request to change a run. It is sent over the run's socket as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +32,12 @@ pub enum ControlRequest {
     Deny {
         task: TaskId,
         #[serde(default)]
+        expected: ExpectedRequest,
+        message: String,
+    },
+    /// Sends work back to its author. Unlike [`Self::Deny`], it never fails the task.
+    RequestChanges {
+        task: TaskId,
         expected: ExpectedRequest,
         message: String,
     },
@@ -50,6 +58,14 @@ pub enum ControlRequest {
     /// Retries a task, or every failed, blocked or cancelled task if none is named.
     Retry {
         task: Option<TaskId>,
+    },
+    /// Retries those of these tasks that can be retried.
+    RetryEach {
+        tasks: Vec<TaskId>,
+    },
+    /// Pauses a live run.
+    Pause {
+        reason: String,
     },
     /// Messages with the person's authority, each for one task. With `follow_up`, a task that has ended goes on.
     #[serde(rename = "speak")]
@@ -83,11 +99,13 @@ impl ControlRequest {
     pub fn attribution_event(&self, by: Option<String>) -> Option<Event> {
         let (order, about) = match self {
             Self::Approve { task, .. } => ("approve", Some(task)),
-            Self::Deny { task, .. } => ("deny", Some(task)),
+            Self::Deny { task, .. } | Self::RequestChanges { task, .. } => ("deny", Some(task)),
             Self::Answer { task, .. } => ("answer", Some(task)),
             Self::Signal { .. } => ("signal", None),
             Self::Cancel { task } => ("cancel", task.as_ref()),
             Self::Retry { task } => ("retry", task.as_ref()),
+            Self::RetryEach { .. } => ("retry", None),
+            Self::Pause { .. } => ("pause", None),
             // A message names its own sender.
             _ => return None,
         };
@@ -100,6 +118,7 @@ impl ControlRequest {
             Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } | Self::Retry { .. } => {
                 true
             }
+            Self::RequestChanges { .. } | Self::RetryEach { .. } => true,
             Self::SendMessages { follow_up, .. } => *follow_up,
             Self::Signal { name, .. } => schedule
                 .entries()
@@ -116,6 +135,11 @@ impl ControlRequest {
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
             Self::Retry { task } => return retry(schedule, task.as_ref()),
+            Self::RetryEach { tasks } => return retry_each(schedule, tasks),
+            Self::Pause { reason } => {
+                let halt = HaltReason::Pause { reason: reason.clone() };
+                return Ok(vec![RunEvent::RunStopping { halt }.into()]);
+            }
             Self::Signal { name, body } => return signal(schedule, name, body.clone()),
             Self::SendMessages { messages, voice, follow_up } => {
                 let each =
@@ -145,6 +169,9 @@ impl ControlRequest {
             }
             Self::Deny { task, expected, message } => {
                 (task, deny(task_still_asking(schedule, task, expected)?, check_size(message)?)?)
+            }
+            Self::RequestChanges { task, expected, message } => {
+                (task, request_changes(task_still_asking(schedule, task, expected)?, message)?)
             }
             Self::Answer { task, expected, text } => {
                 ensure!(
@@ -232,7 +259,10 @@ fn awaits_approval(entry: &TaskEntry) -> bool {
 
 fn approve(entry: &TaskEntry) -> Result<TaskEvent> {
     if awaits_review(entry) {
-        return Ok(TaskEvent::ReviewFinished { reviewer: "the user".into(), objection: None });
+        return Ok(TaskEvent::ReviewFinished {
+            reviewer: PERSON_AS_REVIEWER.into(),
+            objection: None,
+        });
     }
     ensure!(awaits_approval(entry), "task `{}` is not waiting for an approval", entry.task.id);
     Ok(TaskEvent::TaskApproved)
@@ -247,11 +277,15 @@ fn deny(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
         None => Failure::new(FailureKind::Review, format!("the user {what}")),
     };
     if awaits_review(entry) {
+        ensure!(
+            message.is_empty() || !message.trim().is_empty(),
+            "the message is blank\nhint: say what must change, or give no message to fail the task"
+        );
         // With no feedback, or no agent to act on it, another attempt would only repeat the first.
-        return Ok(match message.trim().is_empty() || entry.task.is_command() {
+        return Ok(match message.is_empty() || entry.task.is_command() {
             true => TaskEvent::TaskFailed { failure: denial("denied the work") },
             false => TaskEvent::ReviewFinished {
-                reviewer: "the user".into(),
+                reviewer: PERSON_AS_REVIEWER.into(),
                 objection: Some(denial("asked for changes")),
             },
         });
@@ -262,6 +296,22 @@ fn deny(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
         entry.task.id
     );
     Ok(TaskEvent::TaskFailed { failure: denial("denied its start") })
+}
+
+fn request_changes(entry: &TaskEntry, message: &str) -> Result<TaskEvent> {
+    let task = &entry.task.id;
+    ensure!(awaits_review(entry), "task `{task}` is not waiting for a review");
+    ensure!(
+        !entry.task.is_command(),
+        "task `{task}` is a command, so it has no author to ask\nhint: approve it, or deny it"
+    );
+    ensure!(!message.trim().is_empty(), "say what must change");
+    ensure!(
+        message.len() <= Failure::MAX_DETAIL_BYTES,
+        "the request is longer than the 8 KiB that its author would be shown\n\
+         hint: shorten it, and keep the rest for the next round"
+    );
+    deny(entry, message.trim())
 }
 
 /// The events for a signal. It is accepted before its task waits for it, but not if no task ever could.
@@ -304,6 +354,14 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     let events: Vec<_> =
         open.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskCancelled)).collect();
     ensure!(!events.is_empty(), "task `{task}` has already ended");
+    Ok(events)
+}
+
+fn retry_each(schedule: &Schedule, tasks: &[TaskId]) -> Result<Vec<Event>> {
+    let may_retry = |task: &&TaskId| schedule.entry(task).is_some_and(|it| schedule.may_retry(it));
+    let events: Vec<_> =
+        tasks.iter().filter(may_retry).map(|it| Event::task(it, TaskEvent::TaskRetried)).collect();
+    ensure!(!events.is_empty(), "none of those tasks is failed, blocked or cancelled");
     Ok(events)
 }
 

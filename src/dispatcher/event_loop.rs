@@ -14,7 +14,7 @@ use crate::event::{Event, HaltReason, RunEvent, TaskEvent};
 use crate::ids::AgentName;
 use crate::job_channel::{JobReport, StopLevel};
 use crate::process::{awake_clock, sleep_until_optional};
-use crate::schedule::ScheduleCommand;
+use crate::schedule::{ScheduleCommand, TIME_IS_USED_UP};
 use crate::store::FolderWatcher;
 
 impl Dispatcher<'_> {
@@ -256,9 +256,7 @@ impl Dispatcher<'_> {
             })?;
         }
         if self.time_is_up_at.take_if(|moment| *moment <= now).is_some() {
-            let reason =
-                "the time budget is used up; raise `time` under [budget] in the plan".into();
-            self.halt(HaltReason::Pause { reason })?;
+            self.halt(HaltReason::Pause { reason: TIME_IS_USED_UP.into() })?;
         }
         if self.time_is_up_at.is_some() && self.heartbeat_at <= now {
             self.heartbeat_at = now + HEARTBEAT_INTERVAL;

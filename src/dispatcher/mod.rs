@@ -39,7 +39,7 @@ use tokio::time::Instant;
 
 pub use assignment::{build_assignment, build_question};
 pub use checkpoint::replay;
-pub use control_request::{ControlRequest, find_task};
+pub use control_request::{ControlRequest, PERSON_AS_REVIEWER, find_task};
 pub use delivery_hooks::run_on_finish;
 use jobs::JobResult;
 pub use journal::Journal;

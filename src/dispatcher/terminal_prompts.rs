@@ -47,7 +47,11 @@ impl Dispatcher<'_> {
         }
         let (kind, diff) = match wait {
             WaitReason::Approval => ("start", None),
-            WaitReason::Review => ("land", self.pool.workspace_factory().repo().cloned().zip(work)),
+            WaitReason::Review => {
+                // A command has no author, so its question must not offer to ask for changes.
+                let kind = if entry.task.is_command() { "land its result" } else { "land" };
+                (kind, self.pool.workspace_factory().repo().cloned().zip(work))
+            }
             WaitReason::Signal(_) => return,
         };
         if !self.journal.view().has_person() {

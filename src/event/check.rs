@@ -21,6 +21,10 @@ pub struct CheckResult {
     /// The tests that failed and did not count, because they fail on the base too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_failures: Vec<String>,
+    /// If it failed: why, and both ends of what it printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub output: Option<String>,
 }
 
 /// How a task's work differs from what the checks asked for when it started.

@@ -17,13 +17,23 @@ pub struct Failure {
     pub message: String,
     /// The evidence: a check's output, or the end of an agent's stderr.
     pub detail: String,
+    /// The first of the tests that failed, if the check named them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_tests: Vec<String>,
 }
 
 impl Failure {
-    const MAX_DETAIL_BYTES: usize = 8 << 10;
+    pub const MAX_DETAIL_BYTES: usize = 8 << 10;
+    const MAX_FAILING_TESTS: usize = 30;
 
     pub fn new(kind: FailureKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: text::one_line(message.as_ref(), 600), detail: String::new() }
+        let message = text::one_line(message.as_ref(), 600);
+        Self { kind, message, detail: String::new(), failing_tests: Vec::new() }
+    }
+
+    pub fn with_failing_tests(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let names = names.into_iter().take(Self::MAX_FAILING_TESTS);
+        Self { failing_tests: names.map(|it| text::one_line(it.as_ref(), 200)).collect(), ..self }
     }
 
     pub fn with_detail(mut self, detail: &str) -> Self {

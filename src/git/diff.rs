@@ -40,16 +40,33 @@ impl Repo {
 
     /// The patch that leads from one commit to the other. With `include_binary`, it has the contents of binary files.
     pub async fn diff(&self, from: &Oid, to: &Oid, include_binary: bool) -> Result<Vec<u8>> {
+        self.diff_command(from, to, include_binary).bytes().await
+    }
+
+    /// Like [`Self::diff`], for only these files.
+    pub async fn diff_of_files(
+        &self,
+        from: &Oid,
+        to: &Oid,
+        files: &[String],
+        include_binary: bool,
+    ) -> Result<Vec<u8>> {
+        let mut patch = Vec::new();
+        for files in files.chunks(500) {
+            let git = self.diff_command(from, to, include_binary).args(["--"]).args(files);
+            patch.extend(git.env("GIT_LITERAL_PATHSPECS", "1").bytes().await?);
+        }
+        Ok(patch)
+    }
+
+    fn diff_command(&self, from: &Oid, to: &Oid, include_binary: bool) -> GitCommand {
         let git = self.git([]).setting("core.quotePath", "false").args([
             "diff-tree",
             "-r",
             "--patch",
             "--find-renames",
         ]);
-        git.args(include_binary.then_some("--binary"))
-            .args([from.as_str(), to.as_str()])
-            .bytes()
-            .await
+        git.args(include_binary.then_some("--binary")).args([from.as_str(), to.as_str()])
     }
 
     pub async fn diff_excerpt(&self, from: &Oid, to: &Oid) -> Result<String> {

@@ -107,6 +107,13 @@ impl DaemonPool {
         let elsewhere = spent.filter(|(name, _)| !is_here(name.clone())).collect();
         let problem = self.project.load_agents(self.agents_file.as_deref()).err();
         let problem = problem.map(|error| secrets.redact(&error.plain_text()).into());
-        PoolStatus { jobs: shared_pool.jobs, busy: shared_pool.busy(), agents, problem, elsewhere }
+        PoolStatus {
+            jobs: shared_pool.jobs,
+            busy: shared_pool.busy(),
+            agents,
+            problem,
+            elsewhere,
+            in_runs: BTreeMap::new(),
+        }
     }
 }

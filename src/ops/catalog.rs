@@ -16,13 +16,13 @@ use super::admin::{
 };
 use super::context::OpContext;
 use super::inspect::{
-    Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetGraph, GetResults, GetStatus,
-    GetTask, GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
+    Ask, Capture, GetArtifact, GetAttention, GetDiff, GetEvents, GetGraph, GetLog, GetResults,
+    GetStatus, GetTask, GetTimeline, GetView, ListRuns, ListSessions, ReadTranscript, WhoAmI,
 };
 use super::operation::{McpListing, Operation};
 use super::runs::{
-    AnswerQuestion, Approve, Cancel, CleanRuns, DeliverMessage, Deny, ListPlans, ReceiveWebhook,
-    Retry, SendSignal,
+    AnswerQuestion, Approve, Cancel, CheckResume, CleanRuns, DeliverMessage, Deny, ListPlans,
+    ReceiveWebhook, ReloadRun, RequestChanges, Retry, SendSignal,
 };
 use super::team::{
     Broadcast, ChatHistory, ChatPost, FileReceipt, MailAck, MailCheck, MailInit, MailOutbox,
@@ -75,15 +75,19 @@ catalog![
     FileReceipt,
     Approve,
     Deny,
+    RequestChanges,
     AnswerQuestion,
     SendSignal,
     Cancel,
     Retry,
     StartRun,
     ResumeRun,
+    ReloadRun,
+    CheckResume,
     CleanRuns,
     GetAttention,
     GetTask,
+    GetLog,
     GetResults,
     GetArtifact,
     GetTimeline,

@@ -61,6 +61,16 @@ impl OpContext {
             .ok_or_else(ending)
     }
 
+    /// Pauses a run if it is going, and waits for its owner to end.
+    pub async fn pause(&self, dir: &RunDir, reason: &str) -> OpResult<()> {
+        if let Some(owner) = RunOwner::of(dir) {
+            let request = ControlRequest::Pause { reason: reason.into() };
+            ipc::send_control_request(&owner, &request, self.caller.token()).await?;
+            RunOwner::await_exit(dir, STOP_TIMEOUT).await;
+        }
+        Ok(())
+    }
+
     /// For a run with no owner. If it has more to do and this is the daemon, resumes it and returns `None`. Otherwise
     /// returns the command that would resume it.
     pub async fn resume_if(&self, has_new_work: bool, dir: &RunDir) -> OpResult<Option<String>> {

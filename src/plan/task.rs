@@ -268,7 +268,8 @@ impl Task {
             return text::one_line(&secrets.redact(title), 200);
         }
         let first_line = self.spec.action.text().trim_start().lines().next().unwrap_or_default();
-        text::one_line(&secrets.redact(&format!("{}: {first_line}", self.id)), 72)
+        let id = text::shorten_middle(&secrets.redact(self.id.as_str()), 50);
+        text::one_line(&format!("{id}: {}", secrets.redact(first_line)), 72)
     }
 
     /// The id that agents, commands and refs see: each entrant of a race works as the task itself.

@@ -7,7 +7,10 @@ mod diff;
 mod flag_values;
 mod follow;
 mod logs;
+mod merged;
 mod prompt_plan;
+mod resume_check;
+mod review_round;
 mod runs;
 mod transcripts;
 mod worktree_cleanup;
@@ -20,7 +23,10 @@ pub use clean::remove_abandoned_caches;
 pub use config_files::{StoredWorkers, stored_workers};
 pub use flag_values::{parse_duration_flag, parse_variable_flag};
 pub use follow::{Follower, fetch_activity};
+pub use logs::RunLog;
 pub use prompt_plan::{PromptRequest, plan_name_for, toml_string, toml_string_list};
+pub use resume_check::{PlanFileState, ResumeCheck};
+pub use review_round::last_review_round;
 pub use runs::{
     find_task_entry, first_record, load_schedule, load_status, open_store, schedule_and_status,
 };

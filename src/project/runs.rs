@@ -15,15 +15,41 @@ use crate::{dispatcher, text};
 
 impl Project {
     /// Lists the runs, oldest first. Also returns an error for each run that could not be read.
-    pub fn list_runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
+    pub async fn list_runs(&self) -> (Vec<RunListing>, Vec<anyhow::Error>) {
         let (mut listings, mut errors) = (Vec::new(), Vec::new());
         for (started_at, dir) in self.started_runs() {
-            match load_status(&dir) {
-                Ok(status) => listings.push(status.into_listing(started_at)),
+            match self.listing_of(&dir, started_at).await {
+                Ok(listing) => listings.push(listing),
                 Err(error) => errors.push(error),
             }
         }
         (listings, errors)
+    }
+
+    async fn listing_of(&self, dir: &RunDir, started_at: Timestamp) -> Result<RunListing> {
+        let (schedule, status) = schedule_and_status(dir)?;
+        let merged = match status.status {
+            RunStatus::Running => None,
+            // Git may have pruned the run's commits, which is no reason to leave the run out.
+            _ => self.merged(&schedule).await.unwrap_or_default(),
+        };
+        Ok(RunListing::of(status, started_at, self.relative_path(schedule.plan_file()), merged))
+    }
+
+    /// The run for a command that changes something and names no run. It never guesses among several.
+    pub fn only_live_run(&self) -> OpResult<RunDir> {
+        let runs = self.started_runs().into_iter().rev().map(|(_, dir)| dir);
+        let (mut live, others): (Vec<_>, Vec<_>) = runs.partition(|it| RunOwner::of(it).is_some());
+        let (problem, listed) = match live.len() {
+            0 if others.is_empty() => return self.find_run(None),
+            0 => ("no run is going", others),
+            1 => return Ok(live.remove(0)),
+            _ => ("several runs are going", live),
+        };
+        Err(OpErrorKind::Invalid.with_message(format!(
+            "{problem}, so this must name its run\nhint: give --run with one of {}",
+            text::format_list(listed.iter().map(|dir| &dir.id), 10)
+        )))
     }
 
     /// Finds the run of that name, or else the latest.

@@ -6,10 +6,13 @@ use std::path::Path;
 use anstyle::Style;
 
 use super::agent_rows::ESTIMATE_NOTE;
-use super::format::{escalation_line, format_seconds, queue_item_line, usage_cells};
-use super::status::{StatusReport, TaskState, TaskStatus};
+use super::failure_causes::FailureCause;
+use super::failure_excerpt::failure_excerpt;
+use super::format::{escalation_line, format_cost, format_seconds, queue_item_line, usage_cells};
+use super::status::StatusReport;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::table::table;
+use super::task_status::{TaskState, TaskStatus};
 use super::waiting::RequestStatus;
 use crate::event::{RunStatus, Usage};
 use crate::schedule::RequestKind;
@@ -19,16 +22,20 @@ use crate::text;
 const MAX_ROWS: usize = 60;
 const MAX_EXPLAINED_TASKS: usize = 20;
 const MAX_DETAIL_LINES: usize = 12;
+/// How many of its tasks, and of its tests, a cause of failure names.
+const MAX_NAMES: usize = 10;
 
 pub fn final_report(status: &StatusReport) -> String {
-    let needing_attention = status.tasks.iter().filter(|task| {
-        matches!(task.status, TaskState::Failed | TaskState::Blocked | TaskState::Waiting)
-    });
+    let waiting = status
+        .tasks
+        .iter()
+        .filter(|it| matches!(it.status, TaskState::Blocked | TaskState::Waiting));
     let mut sections = vec![task_table(status)];
     sections.extend(agent_table(status));
     sections.extend(time_spent(status));
     sections.extend(escalations(status));
-    sections.extend(needing_attention.take(MAX_EXPLAINED_TASKS).map(explain));
+    sections.extend(failures(status));
+    sections.extend(waiting.take(MAX_EXPLAINED_TASKS).map(explain));
     sections.extend(final_failure(status));
     sections.extend(status.tasks.iter().filter_map(changed_checks).take(MAX_EXPLAINED_TASKS));
     sections.extend(open_questions(status));
@@ -47,7 +54,12 @@ fn task_table(status: &StatusReport) -> String {
     let heading = ["task", "status", "agent", "attempts", "time", "tokens", "cost"]
         .map(|title| paint(DIM, title));
     let mut rows = vec![heading.to_vec()];
-    rows.extend(status.tasks.iter().filter(is_notable).map(|task| {
+    let mut listed: Vec<_> = status.tasks.iter().filter(is_notable).collect();
+    if status.tasks.len() > MAX_ROWS {
+        listed.sort_by_key(|task| task.status != TaskState::Failed);
+    }
+    let unlisted = listed.len().saturating_sub(MAX_ROWS);
+    rows.extend(listed.into_iter().take(MAX_ROWS).map(|task| {
         let style = match task.status {
             TaskState::Done => GREEN,
             TaskState::Failed => RED,
@@ -61,7 +73,7 @@ fn task_table(status: &StatusReport) -> String {
         };
         let started = |cell: String| if task.attempts > 0 { cell } else { "-".into() };
         let mut row = vec![
-            text::one_line(task.id.as_str(), 50),
+            task.short_name(),
             paint(style, task.status.name()) + &unchecked,
             task.agent.as_ref().map_or("-".into(), |agent| {
                 let worker_suffix =
@@ -74,7 +86,12 @@ fn task_table(status: &StatusReport) -> String {
         row.extend(usage_cells(task.usage));
         row
     }));
-    if rows.len() <= status.tasks.len() || status.usage != Usage::default() {
+    if unlisted > 0 {
+        let mut row = vec![String::new(); heading.len()];
+        row[0] = format!("and {unlisted} more");
+        rows.push(row);
+    }
+    if status.tasks.len() > MAX_ROWS || status.usage != Usage::default() {
         let all = format!("all {}", text::count_noun(status.tasks.len(), "task"));
         let total =
             [all, String::new(), String::new(), String::new(), format_seconds(status.seconds)];
@@ -111,10 +128,71 @@ fn escalations(status: &StatusReport) -> Option<String> {
 }
 
 fn time_spent(status: &StatusReport) -> Option<String> {
-    let lines = status.spent.lines().into_iter();
+    let lines =
+        status.spent.lines().into_iter().chain(budget_line(status)).chain(estimate_line(status));
     let lines: Vec<_> =
         lines.map(|(label, text)| format!("{} {text}", paint(DIM, label))).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn budget_line(status: &StatusReport) -> Option<(&'static str, String)> {
+    let (budget, usage) = (&status.budget, status.usage);
+    let [tokens, cost] = usage_cells(usage);
+    let parts = [
+        budget.usd.map(|limit| format!("{cost} of {}", format_cost(Some(limit), false))),
+        budget.tokens.map(|limit| format!("{tokens} of {limit} tokens")),
+        budget
+            .seconds
+            .map(|it| format!("{} of {}", format_seconds(status.seconds), format_seconds(it))),
+    ];
+    let parts: Vec<_> = parts.into_iter().flatten().collect();
+    (!parts.is_empty()).then(|| ("Budget:", parts.join(", ")))
+}
+
+fn estimate_line(status: &StatusReport) -> Option<(&'static str, String)> {
+    let left = status.estimate.as_ref()?;
+    let cost = left.cost_usd.map(|usd| format!(" and {}", format_cost(Some(usd), false)));
+    let line = format!(
+        "about {}{} for {}, judging by the {} done",
+        format_seconds(left.seconds),
+        cost.unwrap_or_default(),
+        text::count_noun(left.tasks_left, "task"),
+        left.tasks_done
+    );
+    Some(("Left:", line))
+}
+
+/// A section for each cause of failure, the commonest first.
+fn failures(status: &StatusReport) -> Vec<String> {
+    let causes = &status.failures[..status.failures.len().min(MAX_EXPLAINED_TASKS)];
+    let section = |cause: &FailureCause| {
+        let first = status.tasks.iter().find(|task| task.id == cause.tasks[0])?;
+        Some(if cause.tasks.len() == 1 {
+            explain(first)
+        } else {
+            shared_cause(status, cause, first)
+        })
+    };
+    let mut sections: Vec<_> = causes.iter().filter_map(section).collect();
+    let explained: usize = causes.iter().map(|cause| cause.tasks.len()).sum();
+    if let more @ 1.. = status.count(TaskState::Failed) - explained {
+        sections
+            .push(format!("{more} more failed for other causes, in `orchestrate status --json`"));
+    }
+    sections
+}
+
+fn shared_cause(status: &StatusReport, cause: &FailureCause, first: &TaskStatus) -> String {
+    let heading = format!("{} tasks failed with the same cause:", cause.tasks.len());
+    let names = text::printable(&text::format_list(&cause.tasks, MAX_NAMES));
+    let mut lines = vec![format!("{} {names}", paint(RED.bold(), heading)), explain(first)];
+    if !cause.failing_tests.is_empty() {
+        let tests = text::format_list(&cause.failing_tests, MAX_NAMES);
+        lines.push(format!("  failing tests: {}", text::printable(&tests)));
+    }
+    let [run, like] = [status.id.as_str(), first.id.as_str()].map(text::shell_quote);
+    lines.push(text::printable(&format!("  retry them: orchestrate retry {run} --like {like}")));
+    lines.join("\n")
 }
 
 fn explain(task: &TaskStatus) -> String {
@@ -133,12 +211,12 @@ fn explain(task: &TaskStatus) -> String {
                 format!("{lead} permission to {}", request.text_with_margin())
             }
             RequestKind::Approval => format!("{lead} {reason}: {}", request.text_with_margin()),
-            _ => with_error_tail(lead.clone(), reason),
+            _ => with_error_lines(lead.clone(), reason),
         });
         lines.push(format!("  next: {}", text::printable(next_step)));
     }
     if lines.is_empty() {
-        lines.push(with_error_tail(lead, reason));
+        lines.push(with_error_lines(lead, reason));
     }
     lines.extend(task.log.iter().map(|log| format!("  log:  {}", relative_path(log))));
     lines.extend(task.r#ref.iter().map(|work| format!("  work: {work}")));
@@ -157,20 +235,20 @@ fn changed_checks(task: &TaskStatus) -> Option<String> {
 
 fn final_failure(status: &StatusReport) -> Option<String> {
     let check = status.final_check.as_ref()?;
-    let message = with_error_tail(
+    let message = with_error_lines(
         paint(RED.bold(), "The final check failed:"),
         &check.failure.as_ref()?.to_string(),
     );
     Some(format!("{message}\n  log:  {}", relative_path(&check.log)))
 }
 
-/// Formats `lead` and the first line of `error`, followed by the last few of its other lines.
-fn with_error_tail(lead: String, error: &str) -> String {
+/// Formats `lead` and the first line of `error`, followed by those of its other lines that say most.
+fn with_error_lines(lead: String, error: &str) -> String {
     let error = text::printable(error);
-    let lines: Vec<_> = error.lines().collect();
-    let (message, detail) = lines.split_first().unwrap_or((&"", &[]));
-    let detail = detail[detail.len().saturating_sub(MAX_DETAIL_LINES)..].iter();
-    detail.fold(format!("{lead} {message}"), |all, line| {
+    let (message, detail) = error.split_once('\n').unwrap_or((&error, ""));
+    let is_short = detail.lines().count() <= MAX_DETAIL_LINES;
+    let detail = if is_short { detail.into() } else { failure_excerpt(detail) };
+    detail.lines().fold(format!("{lead} {message}"), |all, line| {
         format!("{all}\n  {} {}", paint(DIM, "|"), text::head(line, 400))
     })
 }

@@ -19,6 +19,17 @@ pub(super) fn usage_cells(usage: Usage) -> [String; 2] {
     ]
 }
 
+/// Formats the tokens and the cost as part of a sentence.
+pub fn describe_usage(usage: Usage) -> String {
+    let cost = format_cost(usage.cost_usd, usage.cost_is_estimate);
+    match (usage.tokens, usage.cost_usd) {
+        (Some(tokens), Some(_)) => format!("{tokens} tokens, for {cost}"),
+        (Some(tokens), None) => format!("{tokens} tokens, at an unknown cost"),
+        (None, Some(_)) => cost,
+        (None, None) => "tokens that the agent did not report".into(),
+    }
+}
+
 pub(super) fn format_cost(usd: Option<f64>, is_estimate: bool) -> String {
     let mark = if is_estimate { "~" } else { "" };
     match usd {

@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::status::{StatusReport, TaskState};
+use super::status::StatusReport;
+use super::task_status::TaskState;
 use crate::ids::TaskId;
 use crate::plan::Plan;
 use crate::text;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::status::{StatusReport, TaskState};
+use super::status::StatusReport;
+use super::task_status::TaskState;
 use crate::event::RunStatus;
 use crate::text;
 

@@ -4,7 +4,8 @@
 use super::agent_rows::ESTIMATE_NOTE;
 use super::format::{escalation_line, format_seconds, queue_item_line, usage_cells};
 use super::graph::Graph;
-use super::status::{StatusReport, TaskState, TaskStatus};
+use super::status::StatusReport;
+use super::task_status::{TaskState, TaskStatus};
 use crate::event::Receipt;
 use crate::text;
 
@@ -31,6 +32,10 @@ pub fn markdown(status: &StatusReport) -> String {
         .tasks
         .iter()
         .flat_map(|task| task.escalations.iter().map(|it| escalation_line(&task.id, it)));
+    let branches = status
+        .tasks
+        .iter()
+        .filter_map(|task| Some(format!("{}: {}", task.id, task.branch.as_ref()?)));
     let sections = [
         Some(format!("# {}: {}", escape(&status.name), status.status.name())),
         Some(overview(status)),
@@ -38,6 +43,7 @@ pub fn markdown(status: &StatusReport) -> String {
         Some(task_table(&tasks)),
         agent_table(status),
         status.usage.cost_is_estimate.then(|| escape(ESTIMATE_NOTE)),
+        bullet_list("## Branches", branches),
         bullet_list("## Escalated", escalations),
         bullet_list("## Warnings", status.warnings.iter().cloned()),
         bullet_list("## Open questions", questions),
@@ -135,7 +141,8 @@ fn task_section(task: &TaskStatus) -> Option<String> {
     }
     let changed_checks = task.changed_checks.iter().flat_map(|changed| changed.lines());
     parts.extend(bullet_list("**Changed checks**", changed_checks));
-    parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}")));
+    let on_branch: String = task.branch.iter().map(|it| format!(" on {}", escape(it))).collect();
+    parts.extend(task.commit.iter().map(|commit| format!("Commit {commit}{on_branch}")));
     (!parts.is_empty()).then(|| {
         format!(
             "## Task {}: {}\n\n{}",

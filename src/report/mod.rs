@@ -2,10 +2,14 @@
 //! `ops`, `runner` and `dispatcher` call it. It never changes a run.
 
 mod agent_rows;
+mod estimate;
 mod event_lines;
+mod failure_causes;
+mod failure_excerpt;
 mod final_report;
 mod format;
 mod graph;
+mod item_labels;
 mod junit;
 mod markdown;
 mod output;
@@ -17,21 +21,26 @@ mod sandbox_policy;
 mod status;
 mod style;
 mod table;
+mod task_status;
 mod terminal_view;
 mod time_spent;
 mod view;
 mod waiting;
 
+pub use failure_causes::failure_causes;
 pub use final_report::final_report;
+pub use format::describe_usage;
 pub use graph::Graph;
 pub use junit::junit;
 pub use markdown::markdown;
 pub use output::{print, print_json, print_stderr};
 pub use plan_outline::{plan_outline, unchecked_warning};
-pub use run_list::run_list;
+pub use run_list::{Merged, RunListing, run_list};
 pub use sandbox_policy::describe_policy;
-pub use status::{RunListing, StatusReport, TaskState, TaskStatus, item_with_current_state};
+pub use status::{StatusReport, item_with_current_state};
 pub use style::{BOLD, DIM, format_doctor_line, format_error, format_warning, paint};
 pub use table::table;
+pub use task_status::{MergeQueueState, TaskState, TaskStatus};
 pub use terminal_view::TerminalView;
 pub use view::{NullView, RunView};
+pub use waiting::AbsentAgents;

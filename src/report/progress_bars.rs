@@ -60,7 +60,7 @@ impl ProgressBars {
                     .map(|agent| format!(" ({agent})"))
                     .unwrap_or_default();
                 let bar = ProgressBar::new_spinner()
-                    .with_prefix(text::one_line(&format!("{task}{agent}"), 50));
+                    .with_prefix(text::shorten_middle(&format!("{task}{agent}"), 50));
                 let bar = bar.with_style(style(
                     "{spinner:>9.cyan} {prefix:.bold} {elapsed:.dim} {wide_msg}",
                 ));

@@ -49,6 +49,7 @@ pub fn start(screen: Option<MultiProgress>) -> QuestionQueue {
             ));
             print_stderr(match &*kind {
                 "land" => "Land it? [y/N, or type what must change]",
+                "land its result" => "Land it? [y/N]",
                 "start" => "Start it? [y/N]",
                 _ => "Allow it once? [y/N]",
             });

@@ -92,8 +92,11 @@ impl TimeSpent {
 
 impl CriticalPathStep {
     fn describe(&self) -> String {
-        let step =
-            format!("{} {}", text::one_line(self.task.as_str(), 50), format_seconds(self.seconds));
+        let step = format!(
+            "{} {}",
+            text::shorten_middle(self.task.as_str(), 50),
+            format_seconds(self.seconds)
+        );
         let delays = [(self.queued_seconds, "queued"), (self.waiting_seconds, "waiting")];
         let delays: Vec<_> = delays
             .into_iter()

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use crate::ids::{AgentName, RequestId, RunId};
-use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
+use crate::schedule::{OpenRequest, RequestKind, Schedule, TaskEntry};
 use crate::text;
 
 #[derive(Clone, Serialize)]
@@ -40,6 +40,34 @@ pub(super) fn wait_reason_and_next_step(
         RequestKind::Signal => format!("the signal `{}`", request.text),
     };
     (Some(wait), Some(next_step))
+}
+
+/// Why none of its agents can take a task that is ready.
+pub enum AbsentAgents<'a> {
+    /// An admin has drained them.
+    Drained(&'a [AgentName]),
+    /// Neither this machine nor any worker has them.
+    NotOffered(&'a [AgentName]),
+}
+
+impl<'a> AbsentAgents<'a> {
+    pub fn of(entry: &'a TaskEntry, schedule: &'a Schedule, is_live: bool) -> Option<Self> {
+        let lacks = |absent| schedule.has_only_absent_agents(entry, absent);
+        let agents = schedule.agents_for(entry);
+        if lacks(schedule.awaited_agents()) {
+            return Some(Self::NotOffered(agents));
+        }
+        (is_live && lacks(schedule.drained_agents())).then_some(Self::Drained(agents))
+    }
+
+    pub fn wait_reason(&self) -> String {
+        match *self {
+            Self::Drained(agents) => drained_wait_reason(agents),
+            Self::NotOffered(agents) => {
+                format!("a worker that offers {}", text::format_list(agents, 5))
+            }
+        }
+    }
 }
 
 /// Describes what a task waits for when all of its agents have been drained.

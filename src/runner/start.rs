@@ -22,8 +22,8 @@ use crate::ipc::InputContext;
 use crate::plan::{LoadedPlan, Plan};
 use crate::project::{Project, PromptRequest, first_record, load_status, stored_workers};
 
+use crate::plan;
 use crate::store::{EventStore, GitRemote, RunDir, RunLock, replace_file};
-use crate::{plan, text};
 
 /// Starts or resumes a run in this process, and returns when it ends.
 pub async fn execute(
@@ -146,7 +146,7 @@ pub async fn resume(
     let offered_to_plan = stored.and_then(|stored| stored.offered_to_plan);
     let mut discovered =
         DiscoveredWorkers::discover(nats.filter(|_| no_workers_reason.is_none())).await?;
-    let (mut config, notes) = load_stored_config(
+    let mut config = load_stored_config(
         project,
         &journal,
         options.agents_file.as_deref(),
@@ -158,6 +158,7 @@ pub async fn resume(
     }
     let repo = project.repo_for(&config.plan)?;
     preflight::check(&project.root, repo, &config.plan, &config.agents).await?;
+    let notes = project.resume_check(journal.dir(), journal.schedule(), false).await?.changes();
     let start = StartContext {
         retry: options.retry,
         notes,
@@ -237,13 +238,13 @@ async fn take_ownership(
     Ok((run_lock, Some(Rc::new(remote))))
 }
 
-/// The plan and agents that `resume` uses, and a note if the plan file has changed since the plan was stored.
+/// The plan and agents that `resume` uses.
 fn load_stored_config(
     project: &Project,
     journal: &Journal,
     given_agents: Option<&Path>,
     offered_to_plan: Option<WorkerAgents>,
-) -> Result<(LoadedPlan, Vec<String>)> {
+) -> Result<LoadedPlan> {
     let Some(RunEvent::PlanLoaded { plan, plan_file, agents_file, .. }) =
         journal.store().latest("plan_loaded")?
     else {
@@ -252,7 +253,7 @@ fn load_stored_config(
     let agents = project.stored_agents(journal.dir(), &plan_file, agents_file, given_agents)?;
     let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
 
-    let (mut plan, mut notes) = ((*plan).clone(), Vec::new());
+    let mut plan = (*plan).clone();
     let vars = Vec::from_iter(plan.vars.clone());
     if let Ok(current) = plan::load_plan(
         &plan_file,
@@ -263,22 +264,12 @@ fn load_stored_config(
     ) {
         // Budgets are read from the file, because raising one is how a run or a task that has reached it goes on.
         plan.take_budgets_from(&current.plan);
-        // `defaults` is left out: the tasks show an edit of it, and version 0.1.0 stored fewer of its keys.
-        let (item_limit, defaults) = (plan.item_limit, plan.defaults.clone());
-        if plan != (Plan { item_limit, defaults, ..current.plan }) {
-            let file = text::shell_quote(&plan_file.to_string_lossy());
-            let id = &journal.dir().id;
-            notes.push(format!(
-                "the plan file has changed, and `resume` keeps the old plan; \
-                 to use the new: orchestrate run {file} --id {id}"
-            ));
-        }
     }
-    Ok((LoadedPlan { plan, plan_file, agents }, notes))
+    Ok(LoadedPlan { plan, plan_file, agents })
 }
 
 /// Chooses the run that `run` means. Without `--id`, that is the plan's latest run if it has work left and started
-/// from the same commit, and otherwise a new one. Also returns a note if an old run is continued.
+/// from the same commit, and otherwise a new one. Also returns a note if an old run is continued, or left unfinished.
 async fn choose_run(
     project: &Project,
     config: &LoadedPlan,
@@ -312,6 +303,15 @@ async fn choose_run(
             return Ok((dir.clone(), Some(note)));
         }
     }
+    let left = latest.filter(|_| !options.new).and_then(|(_, dir)| load_status(dir).ok());
+    let left = left.filter(|it| !matches!(it.status, RunStatus::Done | RunStatus::Cancelled));
+    let note = left.map(|status| {
+        format!(
+            "starting over, since the base has moved; to continue the unfinished run {} instead: {}",
+            status.id,
+            status.rerun_command.unwrap_or_default()
+        )
+    });
     let branches = match &project.repo {
         Ok(repo) => [
             repo.list_refs("refs/heads/orchestrate").await?,
@@ -325,7 +325,7 @@ async fn choose_run(
         if !branches.iter().any(|branch| branch.split('/').nth(3) == Some(dir.id.as_str()))
             && dir.create_new()?
         {
-            return Ok((dir, None));
+            return Ok((dir, note));
         }
     }
     unreachable!("some number is free")

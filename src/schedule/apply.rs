@@ -388,7 +388,7 @@ impl Schedule {
     }
 
     /// Marks a run that has ended as paused, because it has work to do again.
-    fn reopen_run(&mut self) {
+    pub(super) fn reopen_run(&mut self) {
         if let Some(ending) = &mut self.ending {
             *ending = (RunStatus::Paused, Some("a task has been given more to do".into()));
         }

@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{Schedule, TaskEntry, map_as_pairs};
 use crate::event::{CostGap, Failure, FailureKind, Usage};
 use crate::ids::AgentName;
+use crate::plan::{Plan, SpendLimit};
+
+pub const TIME_IS_USED_UP: &str =
+    "the time budget is used up; raise `time` under [budget] in the plan";
 
 /// What a run has spent, and what it could not count.
 #[derive(Default, Serialize, Deserialize)]
@@ -40,10 +44,20 @@ impl Schedule {
     /// Says why the run's budget for money or tokens allows no more turns, if it does not.
     pub fn spent_budget(&self) -> Option<String> {
         let limit = &self.plan.budget.spend;
-        let used_up = self.spending.total.reached(limit).map(|(spent, key)| {
+        self.used_up(limit)
+            .or_else(|| self.spending.unknown_cost.clone().filter(|_| limit.needs_cost()))
+    }
+
+    /// Says why the run would pause at once under the `[budget]` of `plan`, if it would.
+    pub fn used_up_budget_of(&self, plan: &Plan) -> Option<String> {
+        let is_out_of_time = plan.budget.time.is_some_and(|limit| self.elapsed >= limit);
+        self.used_up(&plan.budget.spend).or_else(|| is_out_of_time.then(|| TIME_IS_USED_UP.into()))
+    }
+
+    fn used_up(&self, limit: &SpendLimit) -> Option<String> {
+        self.spending.total.reached(limit).map(|(spent, key)| {
             format!("the budget is used up: {spent}; raise `{key}` under [budget] in the plan")
-        });
-        used_up.or_else(|| self.spending.unknown_cost.clone().filter(|_| limit.needs_cost()))
+        })
     }
 
     /// The failure of a task whose own budget allows no more turns. The entrants of a race share one budget.

@@ -7,7 +7,7 @@ use petgraph::graph::NodeIndex;
 
 use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase};
-use crate::event::{Event, Message, MessageAuthority, TaskEvent};
+use crate::event::{Event, Message, MessageAuthority, RunStatus, TaskEvent};
 use crate::ids::{CHAT_INBOX, QUEUE_INBOX, TaskId};
 use crate::progress::{AttemptStage, MailboxEntry, TaskMailbox};
 use crate::work_queue::WorkQueue;
@@ -19,7 +19,7 @@ impl Schedule {
     /// Adds a message to the queue, the chat or a task's mailbox. Each entrant of a running race gets a copy.
     pub(super) fn apply_mail(&mut self, inbox: &str, message: &Message, voice: MessageAuthority) {
         match inbox {
-            QUEUE_INBOX => return self.queue.apply(message),
+            QUEUE_INBOX => return self.apply_to_queue(message),
             CHAT_INBOX => return self.add_to_chat(message),
             _ => {}
         }
@@ -40,6 +40,15 @@ impl Schedule {
         for node in entrants.map(|entrant| self.nodes[entrant]).chain([node]).collect::<Vec<_>>() {
             add_unread((&mut self.graph[node], received.clone()));
             self.reopen_for_mail(node);
+        }
+    }
+
+    fn apply_to_queue(&mut self, message: &Message) {
+        self.queue.apply(message);
+        // Resuming a run that is still marked as cancelled would start all its tasks again, not only the new one.
+        let is_cancelled = matches!(self.ending, Some((RunStatus::Cancelled, _)));
+        if is_cancelled && message.field("agent").is_some() {
+            self.reopen_run();
         }
     }
 

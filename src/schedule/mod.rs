@@ -36,6 +36,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use serde::{Deserialize, Serialize};
 
 pub use answers::{ExpectedRequest, StaleAnswer};
+pub use budgets::TIME_IS_USED_UP;
 pub use next_command::ScheduleCommand;
 pub use open_request::{OpenRequest, RequestKind};
 use task_entry::OnTaskState;

@@ -1,6 +1,7 @@
 //! Read-only questions about a run's state. The `dispatcher`, `report` and `ops` call them.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,15 @@ impl Schedule {
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    pub fn plan_file(&self) -> &Path {
+        &self.plan_file
+    }
+
+    /// The flags that `run` needs to read the plan's file as it did before.
+    pub fn run_options(&self) -> &[String] {
+        &self.run_options
     }
 
     /// The command that continues the run with the plan as its file now reads.

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::daemon::{RunLimits, StartRun};
+use crate::event::Usage;
 use crate::plan;
 use crate::project::{Project, PromptRequest, plan_name_for, toml_string, toml_string_list};
 use crate::report::RunView;
@@ -18,14 +19,21 @@ const BRACES_VARIABLE: &str = r#"
 braces = "{{"
 "#;
 
-/// Has a planner split a goal, and returns the text of a plan file. If the planner fails, this returns how its run
+pub struct DraftPlan {
+    /// The text of a plan file.
+    pub text: String,
+    /// What the planner spent. Its run is removed, so no other record of this stays.
+    pub usage: Usage,
+}
+
+/// Has a planner split a goal, and returns the plan. If the planner fails, this returns how its run
 /// ended instead, and keeps that run.
 pub async fn draft_plan(
     project: &Project,
     request: &PromptRequest<'_>,
     agents_file: Option<PathBuf>,
     view: impl RunView + 'static,
-) -> Result<Result<String, Box<RunOutcome>>> {
+) -> Result<Result<DraftPlan, Box<RunOutcome>>> {
     let options = StartRun {
         plan: Some(project.write_prompt_plan(request)?),
         agents_file,
@@ -73,5 +81,6 @@ goal = {goal}
         tasks = tasks.trim()
     );
     let escaped = plan::escape_placeholders(&plan);
-    Ok(Ok(if escaped == plan { plan } else { escaped + BRACES_VARIABLE }))
+    let text = if escaped == plan { plan } else { escaped + BRACES_VARIABLE };
+    Ok(Ok(DraftPlan { text, usage: ended.status.usage }))
 }

@@ -11,6 +11,6 @@ mod try_sandbox;
 pub use agents::{install_agent, list_agents, usable_agent};
 pub use check_plan::check_plan;
 pub use doctor::{DoctorResult, doctor, probe};
-pub use draft_plan::draft_plan;
+pub use draft_plan::{DraftPlan, draft_plan};
 pub use init::{init, write_new};
 pub use try_sandbox::{SandboxOptions, describe_sandbox, try_in_sandbox};

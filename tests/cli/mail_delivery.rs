@@ -303,7 +303,7 @@ fn a_broadcast_needs_its_run_and_reaches_only_those_named() {
         "[agents.other]\npreset = 'scripted'\nscript = 'script.toml'\nwritable = 'notes'\npods = 'ui'",
     );
     project.run(&[]).expect(3);
-    project.typed("broadcast Hello").expect(2).says("the runs are r");
+    project.typed("broadcast Hello").expect(2).says("with one of r");
     project.typed("broadcast Hello --run r --pod ux").expect(2).says("ui");
     project.typed("broadcast Hello --run r --tasks d").expect(2).says("nobody would hear it");
     let reach = |rest| project.reply(&format!("broadcast --run r {rest}"))["recipients"].clone();

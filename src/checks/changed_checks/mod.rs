@@ -17,6 +17,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use restore::{CheckFacts, FileChange, Restoration};
+pub use test_files::is_test_file;
 
 use super::command_analysis::{CommandAnalysis, ProgramCall};
 use super::execute::Execution;

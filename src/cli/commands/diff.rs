@@ -2,17 +2,32 @@
 
 use std::io::{IsTerminal, Write};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::ids::{RunId, TaskId};
-use crate::project::Project;
+use crate::project::{Project, last_review_round};
 use crate::report::print;
 use crate::text;
 
 /// Prints the patch. Into a pipe it is written byte for byte, so that `git apply` accepts it.
-pub async fn execute(project: &Project, run: Option<&RunId>, task: Option<&TaskId>) -> Result<()> {
+pub async fn execute(
+    project: &Project,
+    run: Option<&RunId>,
+    task: Option<&TaskId>,
+    since_review: bool,
+) -> Result<()> {
     let is_piped = !std::io::stdout().is_terminal();
-    let patch = project.diff(run, task, is_piped).await?;
+    let dir = project.find_run(run)?;
+    let patch = match since_review {
+        false => project.diff(&dir, task, is_piped).await?,
+        true => {
+            let task = task.context("--since-review needs a task")?;
+            let round = last_review_round(&dir, task)?.with_context(|| {
+                format!("no request of yours for changes to `{task}` is open\nhint: leave out --since-review")
+            })?;
+            project.diff_since(&round, is_piped).await?
+        }
+    };
     if is_piped {
         let _ = std::io::stdout().write_all(&patch);
     } else {

@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod daemon;
+pub mod decisions;
 pub mod demo;
 pub mod detach;
 pub mod diff;

@@ -8,8 +8,8 @@ use anyhow::Result;
 use crate::cli::plan_output::PlanOutput;
 use crate::cli::report_flags::finish_run;
 use crate::project::{Project, PromptRequest};
-use crate::report::{TerminalView, print};
-use crate::setup;
+use crate::report::{TerminalView, describe_usage, print, print_stderr};
+use crate::setup::{self, DraftPlan};
 
 pub async fn execute(
     project: &Project,
@@ -19,11 +19,12 @@ pub async fn execute(
 ) -> Result<ExitCode> {
     let output = PlanOutput::new(output)?;
 
-    let plan =
+    let DraftPlan { text: plan, usage } =
         match setup::draft_plan(project, request, agents_file, TerminalView::new(false)).await? {
             Ok(plan) => plan,
             Err(ended) => return Ok(finish_run(&ended, true)),
         };
+    print_stderr(&format!("Planning took {}.", describe_usage(usage)));
     // The plan cost agent time, so print it if the file cannot be written.
     output.write(&plan, "").inspect_err(|_| print(&plan))?;
     Ok(ExitCode::SUCCESS)

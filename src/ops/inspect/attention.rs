@@ -3,17 +3,18 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{RequestId, RunId, TaskId};
+use crate::ids::{AgentName, RequestId, RunId, TaskId};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
 use crate::project::load_schedule;
-use crate::schedule::{OpenRequest, RequestKind, TaskEntry};
+use crate::report::AbsentAgents;
+use crate::schedule::{OpenRequest, RequestKind, Schedule, TaskEntry};
 use crate::store::RunOwner;
 
 const MAX_ITEMS_PER_RUN: usize = 1000;
 
-/// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals and blocked tasks
+/// What waits for a person, in every unfinished run: permissions, approvals, reviews, signals, blocked tasks and absent agents
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GetAttention {}
 
@@ -32,11 +33,28 @@ pub struct AttentionItem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(optional))]
     pub request: Option<RequestId>,
-    pub kind: RequestKind,
+    pub kind: AttentionKind,
     pub text: String,
+    /// Whether the task has an author, whom a review can ask for changes.
+    pub can_hear: bool,
+    /// The agents that it waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<AgentName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(optional))]
     pub signal: Option<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+#[serde(rename_all = "snake_case")]
+pub enum AttentionKind {
+    /// All the task's agents have been drained.
+    Drained,
+    /// No worker offers any of its agents.
+    NoWorker,
+    #[serde(untagged)]
+    Request(RequestKind),
 }
 
 impl Operation for GetAttention {
@@ -60,7 +78,7 @@ impl Operation for GetAttention {
             items.extend(
                 schedule
                     .entries()
-                    .flat_map(|entry| items_of(&run.id, entry, is_owned))
+                    .flat_map(|entry| items_of(&run.id, entry, &schedule, is_owned))
                     .take(MAX_ITEMS_PER_RUN),
             );
         }
@@ -68,13 +86,34 @@ impl Operation for GetAttention {
     }
 }
 
-fn items_of(run: &RunId, entry: &TaskEntry, is_owned: bool) -> impl Iterator<Item = AttentionItem> {
-    entry.open_requests(is_owned).into_iter().map(|OpenRequest { id, kind, text }| AttentionItem {
+fn items_of(
+    run: &RunId,
+    entry: &TaskEntry,
+    schedule: &Schedule,
+    is_owned: bool,
+) -> Vec<AttentionItem> {
+    let item = |kind, text| AttentionItem {
         run: run.clone(),
         task: entry.task.id.clone(),
-        request: id,
+        request: None,
         kind,
-        signal: (kind == RequestKind::Signal).then(|| text.clone()),
         text,
-    })
+        can_hear: entry.has_own_agent(),
+        agents: Vec::new(),
+        signal: None,
+    };
+    let request = |OpenRequest { id, kind, text }| AttentionItem {
+        request: id,
+        signal: (kind == RequestKind::Signal).then(|| text.clone()),
+        ..item(AttentionKind::Request(kind), text)
+    };
+    let absence = AbsentAgents::of(entry, schedule, is_owned).map(|absent| {
+        let (kind, agents) = match absent {
+            AbsentAgents::Drained(agents) => (AttentionKind::Drained, agents),
+            AbsentAgents::NotOffered(agents) => (AttentionKind::NoWorker, agents),
+        };
+        let text = format!("It waits for {}.", absent.wait_reason());
+        AttentionItem { agents: agents.to_vec(), ..item(kind, text) }
+    });
+    entry.open_requests(is_owned).into_iter().map(request).chain(absence).collect()
 }

@@ -26,9 +26,18 @@ pub struct GetResults {
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunResults {
     pub branch: Option<String>,
+    /// With `branches = "per-task"`, the branch of each task that has landed.
+    pub task_branches: Vec<TaskBranch>,
     /// In Markdown.
     pub summary: String,
     pub artifacts: Vec<Artifact>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct TaskBranch {
+    pub task: TaskId,
+    pub branch: String,
 }
 
 #[derive(Serialize)]
@@ -50,6 +59,9 @@ impl Operation for GetResults {
         Ok(RunResults {
             summary: report::markdown(&status),
             branch: status.branch,
+            task_branches: (status.tasks.into_iter())
+                .filter_map(|task| Some(TaskBranch { task: task.id, branch: task.branch? }))
+                .collect(),
             artifacts: artifacts_of(&schedule).collect(),
         })
     }

@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::checks::is_test_file;
 use crate::event::EventRecord;
 use crate::ids::TaskId;
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
-use crate::project::{load_status, open_store};
+use crate::project::{Project, last_review_round, load_schedule, load_status, open_store};
 use crate::report::{Graph, RunListing, StatusReport};
+use crate::store::RunDir;
 use crate::text;
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
@@ -52,7 +54,7 @@ impl Operation for ListRuns {
     type Output = RunList;
 
     async fn perform(self, context: &OpContext) -> OpResult<RunList> {
-        let (mut runs, unreadable) = context.project.list_runs();
+        let (mut runs, unreadable) = context.project.list_runs().await;
         runs.retain(|run| context.caller.own_run().is_none_or(|own| *own == run.id));
         Ok(RunList { runs, unreadable })
     }
@@ -105,6 +107,9 @@ impl Operation for GetGraph {
 pub struct GetDiff {
     pub run: Option<String>,
     pub task: Option<String>,
+    /// If the user has asked for changes to the task, only what it has changed since
+    #[serde(default)]
+    pub since_review: bool,
 }
 
 #[derive(Serialize)]
@@ -112,6 +117,10 @@ pub struct GetDiff {
 pub struct RunDiff {
     pub patch: String,
     pub is_cut: bool,
+    /// What the user asked for, if the patch has only the changes since then.
+    pub since_request: Option<String>,
+    /// The tests among the files of a task's latest work.
+    pub test_files: Vec<String>,
 }
 
 impl Operation for GetDiff {
@@ -120,15 +129,36 @@ impl Operation for GetDiff {
     type Output = RunDiff;
 
     async fn perform(self, context: &OpContext) -> OpResult<RunDiff> {
-        let run = context.find_run(self.run.as_deref())?.id;
+        let (project, dir) = (&context.project, context.find_run(self.run.as_deref())?);
         let task = self.task.as_deref().map(TaskId::new);
-        let patch = context.project.diff(Some(&run), task.as_ref(), false).await?;
+        let round = match &task {
+            Some(task) if self.since_review => last_review_round(&dir, task)?,
+            _ => None,
+        };
+        let patch = match &round {
+            Some(round) => project.diff_since(round, false).await?,
+            None => project.diff(&dir, task.as_ref(), false).await?,
+        };
+        let test_files = match &task {
+            Some(task) => changed_tests(project, &dir, task).await?,
+            None => Vec::new(),
+        };
         let patch = String::from_utf8_lossy(&patch);
         Ok(RunDiff {
             is_cut: patch.len() > MAX_DIFF_BYTES,
             patch: text::head(&patch, MAX_DIFF_BYTES).into(),
+            since_request: round.map(|round| round.request),
+            test_files,
         })
     }
+}
+
+async fn changed_tests(project: &Project, dir: &RunDir, task: &TaskId) -> OpResult<Vec<String>> {
+    let work = load_schedule(dir)?.entry(task).and_then(|entry| entry.progress.work.clone());
+    let Some(work) = work else { return Ok(Vec::new()) };
+    // A run that came from another machine may lack the snapshot of a task that has landed.
+    let files = project.require_repo()?.changed_files(&work.base, &work.commit).await;
+    Ok(files.into_iter().flatten().filter(|file| is_test_file(file, false)).collect())
 }
 
 /// A run's events, in order

@@ -1,4 +1,4 @@
-//! The `task` operation: one task's prompt, checks, receipt and the end of its log.
+//! The `task` and `log` operations: one task's prompt, checks and receipt, and the ends of its log and of the run's.
 
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::{CheckResult, Event, EventRecord, Receipt, TaskEvent};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
-use crate::ops::operation::Operation;
+use crate::ops::operation::{McpListing, Operation};
 use crate::project::{find_task_entry, open_store, schedule_and_status};
 use crate::report::TaskStatus;
 use crate::schedule::TaskEntry;
@@ -77,6 +77,33 @@ impl Operation for GetTask {
             checks,
             log_tail: tail_of(run.task_log(&task.id)).unwrap_or_default(),
         })
+    }
+}
+
+/// The end of what a run's merge checks, final check and `[deliver]` commands have printed
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct GetLog {
+    pub run: Option<String>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct RunLogTails {
+    pub merge: String,
+    pub deliver: String,
+}
+
+impl Operation for GetLog {
+    const NAME: &str = "log";
+    const ACCESS: OpAccess = OpAccess::Read;
+    const MCP_LISTING: McpListing = McpListing::PersonOnly;
+    type Output = RunLogTails;
+
+    async fn perform(self, context: &OpContext) -> OpResult<RunLogTails> {
+        let run = context.find_run(self.run.as_deref())?;
+        let [merge, deliver] =
+            [run.merge_log(), run.delivery_log()].map(|log| tail_of(log).unwrap_or_default());
+        Ok(RunLogTails { merge, deliver })
     }
 }
 

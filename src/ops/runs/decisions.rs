@@ -1,17 +1,21 @@
 //! `approve`, `deny`, `answer`, `signal`, `cancel` and `retry`: a person's decisions about a run. Each becomes one
 //! control request.
 
+use anyhow::Context;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::dispatcher::ControlRequest;
 use crate::event::RunStatus;
 use crate::ids::{RequestId, TaskId};
-use crate::ipc::{OpAccess, OpResult};
+use crate::ipc::{OpAccess, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
-use crate::project::load_status;
+use crate::project::{find_task_entry, load_schedule, load_status, schedule_and_status};
+use crate::report::failure_causes;
 use crate::schedule::ExpectedRequest;
+use crate::store::RunDir;
+use crate::text;
 
 /// What a control request has done.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +26,9 @@ pub struct ControlOutcome {
     pub message: String,
     /// The command that lets a paused run go on.
     pub next_step: Option<String>,
+    /// What the run goes on without, or what will stop it again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Delivers a control request, and resumes the run if the request lets it go on and we are in the daemon.
@@ -32,6 +39,7 @@ async fn send_decision(
     message: String,
 ) -> OpResult<ControlOutcome> {
     let dir = context.find_run(run)?;
+    let warnings = warnings_for(context, &dir, &request).await?;
     context.send_control_request(&dir, &request).await?;
     let mut status = load_status(&dir)?.status;
     let mut next_step = None;
@@ -40,7 +48,34 @@ async fn send_decision(
             context.resume_if(!matches!(request, ControlRequest::Cancel { .. }), &dir).await?;
         status = if next_step.is_none() { RunStatus::Running } else { status };
     }
-    Ok(ControlOutcome { run: dir.id.to_string(), status, message, next_step })
+    Ok(ControlOutcome { run: dir.id.to_string(), status, message, next_step, warnings })
+}
+
+/// Why a request may not have the effect that its sender expects.
+async fn warnings_for(
+    context: &OpContext,
+    dir: &RunDir,
+    request: &ControlRequest,
+) -> OpResult<Vec<String>> {
+    let schedule = load_schedule(dir)?;
+    let is_retry =
+        matches!(request, ControlRequest::Retry { .. } | ControlRequest::RetryEach { .. });
+    let may_be_held_up =
+        request.gives_work(&schedule) && schedule.used_up_budget_of(schedule.plan()).is_some();
+    // Reading the plan's file again takes time, so an ordinary answer does without.
+    if !is_retry && !may_be_held_up {
+        return Ok(Vec::new());
+    }
+    let check = context.resume_check(dir, &schedule).await?;
+    let is_retried = |task: &TaskId| match request {
+        ControlRequest::Retry { task: Some(named) } => {
+            schedule.parts_or_self(named).any(|part| part.task.id == *task)
+        }
+        ControlRequest::RetryEach { tasks } => tasks.contains(task),
+        _ => is_retry,
+    };
+    let changes = if is_retry { check.changes() } else { Vec::new() };
+    Ok([check.budget_warnings(is_retried), changes].concat())
 }
 
 /// Say yes to a task's start, its diff, or its permission request
@@ -93,6 +128,32 @@ impl Operation for Deny {
             message: self.message.unwrap_or_default(),
         };
         send_decision(context, self.run.as_deref(), request, format!("Denied {}.", self.task)).await
+    }
+}
+
+/// Send a task's diff back to its author, with what must change. Unlike `deny`, it never fails the task
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RequestChanges {
+    pub run: Option<String>,
+    pub task: String,
+    pub message: String,
+    /// As for `approve`
+    pub request: Option<RequestId>,
+}
+
+impl Operation for RequestChanges {
+    const NAME: &str = "request_changes";
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = ControlOutcome;
+
+    async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
+        let request = ControlRequest::RequestChanges {
+            task: TaskId::new(&self.task),
+            expected: ExpectedRequest { id: self.request, text: None },
+            message: self.message,
+        };
+        let message = format!("Task {} goes back to its author.", self.task);
+        send_decision(context, self.run.as_deref(), request, message).await
     }
 }
 
@@ -186,6 +247,8 @@ pub struct Retry {
     pub run: Option<String>,
     /// [default: all of them]
     pub task: Option<String>,
+    /// Instead, this task and every other that failed with the same cause
+    pub like: Option<String>,
 }
 
 impl Operation for Retry {
@@ -194,6 +257,14 @@ impl Operation for Retry {
     type Output = ControlOutcome;
 
     async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
+        if let Some(like) = &self.like {
+            ensure_valid!(self.task.is_none(), "give only one of `task` and `like`");
+            let dir = context.find_run(self.run.as_deref())?;
+            let tasks = failed_like(&dir, like)?;
+            let message = format!("Fresh attempts for {}.", text::count_noun(tasks.len(), "task"));
+            let request = ControlRequest::RetryEach { tasks };
+            return send_decision(context, Some(dir.id.as_str()), request, message).await;
+        }
         let request = ControlRequest::Retry { task: self.task.as_deref().map(TaskId::new) };
         let message = match self.task {
             Some(task) => format!("Task {task} has fresh attempts."),
@@ -201,4 +272,12 @@ impl Operation for Retry {
         };
         send_decision(context, self.run.as_deref(), request, message).await
     }
+}
+
+/// The tasks that failed with the same cause as `task`, which is among them.
+fn failed_like(dir: &RunDir, task: &str) -> OpResult<Vec<TaskId>> {
+    let (schedule, status) = schedule_and_status(dir)?;
+    let id = &find_task_entry(&schedule, task)?.task.id;
+    let cause = failure_causes(&status.tasks).into_iter().find(|it| it.tasks.contains(id));
+    Ok(cause.with_context(|| format!("task `{id}` has not failed"))?.tasks)
 }

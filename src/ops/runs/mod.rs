@@ -2,10 +2,12 @@
 
 mod clean;
 mod decisions;
+mod reload;
 mod start;
 mod webhooks;
 
 pub use clean::*;
 pub use decisions::*;
+pub use reload::*;
 pub use start::*;
 pub use webhooks::*;

@@ -10,17 +10,21 @@ use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
+use crate::project::load_schedule;
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct RunAccepted {
     pub id: String,
     pub status: String,
+    /// What the run goes on without, or what will stop it again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl RunAccepted {
-    fn new(id: impl ToString) -> Self {
-        Self { id: id.to_string(), status: "accepted".into() }
+    pub(super) fn new(id: impl ToString) -> Self {
+        Self { id: id.to_string(), status: "accepted".into(), warnings: Vec::new() }
     }
 }
 
@@ -60,11 +64,14 @@ impl Operation for ResumeRun {
     type Output = RunAccepted;
 
     async fn perform(self, context: &OpContext) -> OpResult<RunAccepted> {
-        let run = Some(context.find_run(self.run.as_deref())?.id.to_string());
-        context
-            .start_in_background(StartRequest::Resume(Self { run, ..self }))
-            .await
-            .map(RunAccepted::new)
+        let dir = context.find_run(self.run.as_deref())?;
+        let check = context.resume_check(&dir, &load_schedule(&dir)?).await?;
+        let warnings = [check.budget_warnings(|_| self.retry), check.changes()].concat();
+        let request = StartRequest::Resume(Self { run: Some(dir.id.to_string()), ..self });
+        Ok(RunAccepted {
+            warnings,
+            ..RunAccepted::new(context.start_in_background(request).await?)
+        })
     }
 }
 

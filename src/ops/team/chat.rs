@@ -79,6 +79,8 @@ pub struct ChatHistory {
 #[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ChatMessages {
     pub messages: Vec<Message>,
+    /// How many there are without the limit.
+    pub total: usize,
 }
 
 impl Operation for ChatHistory {
@@ -88,12 +90,13 @@ impl Operation for ChatHistory {
 
     async fn perform(self, context: &OpContext) -> OpResult<ChatMessages> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
-        let mut messages = std::collections::VecDeque::new();
+        let (mut messages, mut total) = (std::collections::VecDeque::new(), 0);
         mailroom.read(CHAT_INBOX, |message| {
+            total += 1;
             messages.push_back(message);
             messages.drain(..messages.len().saturating_sub(self.limit.unwrap_or(50)));
         })?;
-        Ok(ChatMessages { messages: messages.into() })
+        Ok(ChatMessages { messages: messages.into(), total })
     }
 }
 

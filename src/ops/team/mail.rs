@@ -142,6 +142,7 @@ pub struct MailSend {
 
 /// A message and its delivery status.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct SentMessage {
     #[serde(flatten)]
     pub delivery: DeliveryStatus,
@@ -259,12 +260,14 @@ pub struct MailCheck {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct InboxContents {
     pub messages: Vec<ReceivedMessage>,
     pub bad_lines: Vec<BadLine>,
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct ReceivedMessage {
     pub inbox: String,
     /// Whether it had been read before this call.

@@ -66,7 +66,7 @@ impl Operation for MailSummary {
 
     async fn perform(self, context: &OpContext) -> OpResult<MailroomSummary> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
-        let (all, bad_lines) = all_messages(&mailroom)?;
+        let (all, bad_lines) = all_messages(&mailroom, mailroom.members())?;
         let mut counts: HashMap<&str, MemberCounts> = HashMap::new();
         let mut by_type = BTreeMap::new();
         let mut seen = HashSet::new();
@@ -173,21 +173,23 @@ fn track(
     Ok((tracker, schedule))
 }
 
-/// Every member's messages in the order of time, with long bodies cut.
-fn all_messages(mailroom: &OpenMailroom) -> OpResult<(Vec<ReceivedMessage>, Vec<BadLine>)> {
+/// The messages of these inboxes in the order of time. A long body is cut, and its message gets the field `is_cut`.
+fn all_messages(
+    mailroom: &OpenMailroom,
+    inboxes: Vec<String>,
+) -> OpResult<(Vec<ReceivedMessage>, Vec<BadLine>)> {
     let marks = mailroom.mail.load_marks();
     let mut all = Vec::new();
     let mut bad_lines = Vec::new();
-    for inbox in mailroom.members() {
+    for inbox in inboxes {
         bad_lines.extend(mailroom.classify(mailroom.mail.read_with_marks(
             &inbox,
             &marks,
             false,
             |message, read| {
-                let message = Message {
-                    body: text::truncate_middle(&message.body, MAX_BODY_BYTES),
-                    ..message
-                };
+                let is_cut = (message.body.len() > MAX_BODY_BYTES).then_some(true);
+                let body = text::truncate_middle(&message.body, MAX_BODY_BYTES);
+                let message = Message { body, ..message }.with_field("is_cut", is_cut);
                 all.push(ReceivedMessage { inbox: inbox.clone(), read, message });
             },
         ))?);
@@ -203,6 +205,9 @@ pub struct MailOutbox {
     /// The sender [default: user]
     #[arg(long, alias = "as", alias = "member", value_name = "MEMBER")]
     pub from: Option<String>,
+    /// Only what was sent to this member
+    #[arg(long, value_name = "MEMBER", allow_hyphen_values = true)]
+    pub to: Option<String>,
     /// Only the newest so many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
@@ -212,6 +217,7 @@ pub struct MailOutbox {
 }
 
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
 pub struct Outbox {
     pub messages: Vec<SentMessage>,
     pub bad_lines: Vec<BadLine>,
@@ -225,16 +231,23 @@ impl Operation for MailOutbox {
     async fn perform(self, context: &OpContext) -> OpResult<Outbox> {
         let mailroom = OpenMailroom::open(context, &self.scope).await?;
         let sender = mailroom.acting_member(self.from.as_deref())?;
-        let (all, bad_lines) = all_messages(&mailroom)?;
+        let is_reader = |inbox: &String| self.to.as_ref().is_none_or(|to| to == inbox);
+        self.to.iter().try_for_each(|to| mailroom.require_member(to))?;
+        let mut inboxes = mailroom.members();
+        // The sender's own inbox has the replies.
+        inboxes.retain(|inbox| is_reader(inbox) || *inbox == sender);
+        let (all, bad_lines) = all_messages(&mailroom, inboxes)?;
         let answers: HashMap<_, _> = all
             .iter()
             .filter_map(|it| Some(((it.message.in_reply_to()?, &it.message.from), &it.message)))
             .collect();
-        let own: Vec<_> = all.iter().filter(|it| it.message.from == sender).collect();
+        let own: Vec<_> =
+            all.iter().filter(|it| it.message.from == sender && is_reader(&it.inbox)).collect();
         let own = &own[own.len().saturating_sub(self.limit.unwrap_or(usize::MAX))..];
 
-        let (tracker, schedule) =
-            track(mailroom.run.as_ref(), own.iter().map(|it| it.message.id.clone()))?;
+        // With nothing sent, the run's events need not be read.
+        let run = mailroom.run.as_ref().filter(|_| !own.is_empty());
+        let (tracker, schedule) = track(run, own.iter().map(|it| it.message.id.clone()))?;
         let sent = |ReceivedMessage { inbox, read, message }: &ReceivedMessage| {
             let mut delivery = tracker.statuses[&message.id].clone();
             match schedule

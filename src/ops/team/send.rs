@@ -11,7 +11,7 @@ use super::mailroom::{MailScope, OpenMailroom};
 use crate::dispatcher::ControlRequest;
 use crate::event::{Event, Message, MessageAuthority, RunEvent, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::ipc::{OpAccess, OpErrorKind, OpResult, bail_invalid, ensure_valid};
+use crate::ipc::{OpAccess, OpErrorKind, OpResult, ensure_valid};
 use crate::ops::context::OpContext;
 use crate::ops::control_requests::{is_running, resume_command};
 use crate::ops::operation::Operation;
@@ -223,8 +223,8 @@ async fn await_reply(mut follower: Follower, message: &Message) -> OpResult<Deli
 pub struct Broadcast {
     /// What to say
     pub text: String,
-    /// The run, which must be named
-    #[arg(long, required = false)]
+    /// The run [default: the only one that is going]
+    #[arg(long)]
     pub run: Option<String>,
     /// Only the tasks of this pod or agent
     #[arg(long)]
@@ -252,15 +252,13 @@ impl Operation for Broadcast {
     type Output = BroadcastResult;
 
     async fn perform(self, context: &OpContext) -> OpResult<BroadcastResult> {
-        if self.run.is_none() && context.caller.own_run().is_none() {
-            let runs = context.project.started_runs();
-            let hint = match text::format_list(runs.iter().rev().map(|(_, dir)| &dir.id), 10) {
-                list if list.is_empty() => "this project has none".into(),
-                list => format!("give --run; the runs are {list}"),
-            };
-            bail_invalid!("a broadcast must name its run\nhint: {hint}");
-        }
-        let (run, mailroom) = open_run_mailroom(context, self.run.as_deref()).await?;
+        let run = match self.run {
+            None if context.caller.own_run().is_none() => {
+                Some(context.project.only_live_run()?.id.to_string())
+            }
+            named => named,
+        };
+        let (run, mailroom) = open_run_mailroom(context, run.as_deref()).await?;
         let schedule = load_schedule(&run)?;
         let pod = self.pod.as_deref().map(|pod| agents_in(context, &run, pod)).transpose()?;
         let mut chosen: Vec<&TaskEntry> = Vec::new();

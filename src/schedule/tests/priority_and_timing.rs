@@ -21,6 +21,7 @@ fn check(seconds: u64) -> CheckResult {
         flaky: false,
         millis: seconds * 1000,
         known_failures: Vec::new(),
+        output: None,
     }
 }
 

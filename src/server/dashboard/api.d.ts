@@ -11,6 +11,8 @@ declare namespace Api {
     attention: Attention;
     plans: PlanList;
     task: TaskDetail;
+    log: RunLogTails;
+    resume_check: ResumeCheck;
     diff: RunDiff;
     timeline: Timeline;
     results: RunResults;
@@ -19,6 +21,8 @@ declare namespace Api {
     workers: WorkerList;
     sessions: SessionList;
     mail_summary: MailroomSummary;
+    mail_check: InboxContents;
+    mail_outbox: Outbox;
     chat_history: ChatMessages;
     queue_list: QueueItems;
     stream_list: Ideas;
@@ -32,6 +36,14 @@ declare namespace Api {
   };
 
   type LiveStatus = StatusReport & StatusUpdate;
+
+  type AgentInRuns = {
+    busy_outside: number;
+    tokens: number | null;
+    token_split: TokenSplit | null;
+    cost_usd: number | null;
+    cost_is_estimate: boolean;
+  };
 
   type AgentName = string;
 
@@ -82,10 +94,14 @@ declare namespace Api {
     run: RunId;
     task: TaskId;
     request?: number;
-    kind: RequestKind;
+    kind: AttentionKind;
     text: string;
+    can_hear: boolean;
+    agents?: Array<AgentName>;
     signal?: string;
   };
+
+  type AttentionKind = "drained" | "no_worker" | RequestKind;
 
   type BadLine = {
     file: string;
@@ -96,6 +112,12 @@ declare namespace Api {
   type BroadcastResult = {
     run: string;
     recipients: Array<string>;
+  };
+
+  type BudgetLimits = {
+    usd: number | null;
+    tokens: number | null;
+    seconds: number | null;
   };
 
   type CallerIdentity = {
@@ -122,6 +144,7 @@ declare namespace Api {
 
   type ChatMessages = {
     messages: Array<Message>;
+    total: number;
   };
 
   type ControlOutcome = {
@@ -129,6 +152,7 @@ declare namespace Api {
     status: RunStatus;
     message: string;
     next_step: string | null;
+    warnings?: Array<string>;
   };
 
   type CriticalPathStep = {
@@ -162,10 +186,27 @@ declare namespace Api {
     ref: string | null;
   };
 
+  type Estimate = {
+    tasks_left: number;
+    tasks_done: number;
+    seconds: number;
+    cost_usd: number | null;
+    tokens: number | null;
+  };
+
   type Failure = {
     kind: FailureKind;
     message: string;
     detail: string;
+    failing_tests?: Array<string>;
+  };
+
+  type FailureCause = {
+    kind: FailureKind;
+    message: string;
+    excerpt: string;
+    failing_tests: Array<string>;
+    tasks: Array<TaskId>;
   };
 
   type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "budget" | "agent" | "system" | "full_disk" | "killed" | "full_nats";
@@ -174,6 +215,7 @@ declare namespace Api {
     commit: Oid | null;
     checks: number;
     failure: Failure | null;
+    excerpt: string | null;
     log: string;
   };
 
@@ -189,6 +231,11 @@ declare namespace Api {
 
   type Ideas = {
     ideas: Array<Idea>;
+  };
+
+  type InboxContents = {
+    messages: Array<ReceivedMessage>;
+    bad_lines: Array<BadLine>;
   };
 
   type MailScope = {
@@ -216,6 +263,10 @@ declare namespace Api {
     unread: number;
   };
 
+  type MergeQueueState = "queued" | "landing";
+
+  type Merged = "yes" | "partly" | "no";
+
   type Message = {
     id: string;
     from: string;
@@ -238,6 +289,13 @@ declare namespace Api {
 
   type Oid = string;
 
+  type Outbox = {
+    messages: Array<SentMessage>;
+    bad_lines: Array<BadLine>;
+  };
+
+  type PlanFileState = "same" | "edited" | "invalid" | "missing";
+
   type PlanList = {
     plans: Array<string>;
   };
@@ -248,6 +306,7 @@ declare namespace Api {
     agents: Array<AgentState>;
     problem: string | null;
     elsewhere: { [key in AgentName]: Usage };
+    in_runs: { [key in AgentName]: AgentInRuns };
   };
 
   type QueueItem = {
@@ -290,6 +349,21 @@ declare namespace Api {
     sandbox?: SandboxRecord;
   };
 
+  type ReceivedMessage = {
+    inbox: string;
+    read: boolean;
+    id: string;
+    from: string;
+    to: string;
+    type: string;
+    priority: string;
+    subject: string;
+    body: string;
+    task_id: string;
+    artifacts: Array<string>;
+    created_at: string;
+  };
+
   type RequestKind = "permission" | "approval" | "review" | "blocked" | "signal";
 
   type RequestStatus = {
@@ -299,14 +373,26 @@ declare namespace Api {
     text: string;
   };
 
+  type ResumeCheck = {
+    plan_file: string;
+    plan: PlanFileState;
+    plan_problem: string | null;
+    moved_base: string | null;
+    used_up_budget: string | null;
+    tasks_over_budget: Array<TaskId>;
+  };
+
   type RunAccepted = {
     id: string;
     status: string;
+    warnings?: Array<string>;
   };
 
   type RunDiff = {
     patch: string;
     is_cut: boolean;
+    since_request: string | null;
+    test_files: Array<string>;
   };
 
   type RunId = string;
@@ -318,15 +404,28 @@ declare namespace Api {
   type RunListing = {
     id: RunId;
     status: RunStatus;
+    reason: string | null;
     name: string;
+    plan_file: string;
     branch: string | null;
+    merged: Merged | null;
     started_at: string;
     tasks: number;
     done: number;
+    tokens: number | null;
+    token_split: TokenSplit | null;
+    cost_usd: number | null;
+    cost_is_estimate: boolean;
+  };
+
+  type RunLogTails = {
+    merge: string;
+    deliver: string;
   };
 
   type RunResults = {
     branch: string | null;
+    task_branches: Array<TaskBranch>;
     summary: string;
     artifacts: Array<Artifact>;
   };
@@ -348,6 +447,24 @@ declare namespace Api {
     duty: SeatPurpose;
     start: string;
     end: string | null;
+  };
+
+  type SentMessage = {
+    state: DeliveryState;
+    delivered_at: string | null;
+    carrier: DeliveryMethod | null;
+    reply: string | null;
+    reason: string | null;
+    id: string;
+    from: string;
+    to: string;
+    type: string;
+    priority: string;
+    subject: string;
+    body: string;
+    task_id: string;
+    artifacts: Array<string>;
+    created_at: string;
   };
 
   type SessionInfo = {
@@ -375,7 +492,11 @@ declare namespace Api {
     left_out: number;
     seconds: number;
     agents: Array<AgentRow>;
+    budget: BudgetLimits;
+    estimate: Estimate | null;
+    failures: Array<FailureCause>;
     final_check: FinalCheckStatus | null;
+    is_in_final_check: boolean;
     warnings: Array<string>;
     queue: Array<QueueItem>;
     started_by: string | null;
@@ -394,6 +515,11 @@ declare namespace Api {
     is_whole: boolean;
   };
 
+  type TaskBranch = {
+    task: TaskId;
+    branch: string;
+  };
+
   type TaskDetail = {
     title: string;
     prompt: string;
@@ -402,7 +528,9 @@ declare namespace Api {
     checks: Array<TimedCheck>;
     log_tail: string;
     id: TaskId;
+    label?: string;
     status: TaskState;
+    merge_queue?: MergeQueueState;
     agent: AgentName | null;
     worker: string | null;
     attempts: number;
@@ -411,6 +539,7 @@ declare namespace Api {
     ref: string | null;
     error: string | null;
     error_kind: FailureKind | null;
+    error_excerpt?: string;
     seconds: number;
     can_hear: boolean;
     unchecked: boolean;
@@ -435,7 +564,9 @@ declare namespace Api {
 
   type TaskStatus = {
     id: TaskId;
+    label?: string;
     status: TaskState;
+    merge_queue?: MergeQueueState;
     agent: AgentName | null;
     worker: string | null;
     attempts: number;
@@ -444,6 +575,7 @@ declare namespace Api {
     ref: string | null;
     error: string | null;
     error_kind: FailureKind | null;
+    error_excerpt?: string;
     seconds: number;
     can_hear: boolean;
     unchecked: boolean;
@@ -476,6 +608,7 @@ declare namespace Api {
     flaky: boolean;
     millis: number;
     known_failures?: Array<string>;
+    output?: string;
   };
 
   type Timeline = {
