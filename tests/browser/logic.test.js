@@ -3,8 +3,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { cost, duration, tokens } from "../../src/server/dashboard/common/format.js";
+import { placeOf, requestText } from "../../src/server/dashboard/review/request-text.js";
+import { parsePatch } from "../../src/server/dashboard/run/diff/parse-patch.js";
+import { tokenizeLines } from "../../src/server/dashboard/run/diff/syntax.js";
 import { computeLayout, overlaps } from "../../src/server/dashboard/run/graph/layout.js";
-import { parsePatch } from "../../src/server/dashboard/run/parse-patch.js";
 
 /** @param {number} seed */
 function randomGraph(seed) {
@@ -101,4 +103,74 @@ test("an unknown amount is not zero, and times round over", () => {
     "1h",
     "1h 2m",
   ]);
+});
+
+/** @param {string} path @param {string[]} lines Each starts with its sign. */
+function coloured(path, ...lines) {
+  const patch = `diff --git a/${path} b/${path}\n@@ -1 +1 @@\n${lines.join("\n")}\n`;
+  return tokenizeLines(path, parsePatch(patch)[0].lines)
+    .slice(1)
+    .map((tokens) =>
+      tokens.map(([type, text]) => (type === "plain" ? text : `${type}‹${text}›`)).join(""),
+    );
+}
+
+test("syntax is told by the file's name, and a comment goes on only on its own side", () => {
+  assert.deepEqual(coloured("a.rs", `+fn f<'a>(x1: &'a str) { g("if //", '"', 2) } // if`), [
+    `keyword‹fn› f<'a>(x1: &'a str) { g(string‹"if //"›, string‹'"'›, number‹2›) } comment‹// if›`,
+  ]);
+  assert.deepEqual(coloured("a.js", "+/* if", "-if", "+*/ if"), [
+    "comment‹/* if›",
+    "keyword‹if›",
+    "comment‹*/› keyword‹if›",
+  ]);
+  assert.deepEqual(coloured("notes.txt", "+if 1"), ["if 1"]);
+});
+
+test("whatever a line holds, its tokens are exactly its text", () => {
+  const pieces = [
+    '"',
+    "'",
+    "`",
+    '"""',
+    "/*",
+    "*/",
+    "//",
+    "#",
+    "\\",
+    " ",
+    "if",
+    "1",
+    "é",
+    "😀",
+    "<!--",
+  ];
+  let state = 1;
+  const piece = () => {
+    state = (state * 48271) % 2147483647;
+    return pieces[state % pieces.length];
+  };
+  for (const path of ["a.js", "a.rs", "a.py", "a.html", "a.sql", "Makefile"]) {
+    const texts = Array.from({ length: 300 }, () => Array.from({ length: 12 }, piece).join(""));
+    const tokens = tokenizeLines(
+      path,
+      texts.map((text) => ({ kind: "added", text })),
+    );
+    assert.deepEqual(
+      tokens.map((line) => line.map(([, text]) => text).join("")),
+      texts,
+    );
+  }
+});
+
+test("a request for changes quotes its lines, in the order of the files", () => {
+  const comments = [10, 9].map((after) => ({
+    place: placeOf("a.js", { kind: "added", text: "", after }),
+    code: `  code ${after}`,
+    text: "Why?",
+  }));
+  const quoted = "a.js, line 9:\n> code 9\nWhy?\n\na.js, line 10:\n> code 10\nWhy?";
+  assert.equal(requestText("Two things. ", comments), `Two things.\n\n${quoted}`);
+  assert.equal(requestText(" ", []), "");
+  assert.equal(placeOf("a.js", { kind: "removed", text: "", before: 3 }), "a.js, removed line 3");
 });

@@ -27,7 +27,8 @@ export class Project {
   #server;
   /** @type {import("node:child_process").ChildProcess[]} */
   #helpers = [];
-  #environment = {
+  /** @type {Record<string, string | undefined>} */
+  environment = {
     PATH: process.env.PATH,
     HOME: join(this.top, "home"),
     GATES: join(this.top, "gates"),
@@ -42,7 +43,7 @@ export class Project {
       ...files,
     };
     // The sandbox passes `GATES` on only if it names a folder that exists.
-    mkdirSync(this.#environment.GATES);
+    mkdirSync(join(this.top, "gates"));
     for (const [path, text] of Object.entries(all)) this.write(path, text);
     this.git("init", "--quiet", "--initial-branch=main");
     this.git("add", ".");
@@ -50,7 +51,7 @@ export class Project {
   }
 
   get #options() {
-    return { cwd: this.repo, env: this.#environment };
+    return { cwd: this.repo, env: this.environment };
   }
 
   /** @param {string} path @param {string} text */
@@ -58,6 +59,19 @@ export class Project {
     const file = join(this.repo, path);
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, text);
+  }
+
+  /** @param {string} path @param {string} text */
+  commit(path, text) {
+    this.write(path, text);
+    this.git("add", path);
+    this.git("commit", "--quiet", `--message=Change ${path}`);
+  }
+
+  /** @param {string} name @param {Api.TokenRole} role @returns {Promise<string>} */
+  async createToken(name, role) {
+    const created = await this.orchestrate("token", "create", name, "--role", role, "--json");
+    return JSON.parse(created).token;
   }
 
   /** @param {string} name */

@@ -2,7 +2,8 @@
 
 import assert from "node:assert/strict";
 import { after, before } from "node:test";
-import { launch, newPage } from "./browser.js";
+import { isDeepStrictEqual } from "node:util";
+import { launch, newPage, PATIENCE_MS } from "./browser.js";
 import { Project } from "./project.js";
 
 /** @import { TestContext } from "node:test" */
@@ -65,4 +66,30 @@ export function visit(within, name) {
  * @param {Page | Locator} within @param {string | RegExp} text */
 export function sees(within, text) {
   return within.getByText(text).filter({ visible: true }).first().waitFor();
+}
+
+/** Waits until the locator matches exactly these texts, in this order.
+ * @param {Locator} locator @param {string[]} texts */
+export async function reads(locator, texts) {
+  const deadline = Date.now() + PATIENCE_MS;
+  while (Date.now() < deadline && !isDeepStrictEqual(await locator.allTextContents(), texts)) {
+    await locator.page().evaluate(() => new Promise(requestAnimationFrame));
+  }
+  assert.deepEqual(await locator.allTextContents(), texts);
+}
+
+/** Waits until some of the element can be seen, with no help from scrolling.
+ * @param {Locator} locator */
+export async function isInView(locator) {
+  const seen = locator.evaluate(
+    (element, patience) =>
+      new Promise((resolve) => {
+        setTimeout(() => resolve(false), patience);
+        new IntersectionObserver(
+          (all) => all.some((it) => it.isIntersecting) && resolve(true),
+        ).observe(element);
+      }),
+    PATIENCE_MS,
+  );
+  assert(await seen, `${locator} is out of view`);
 }

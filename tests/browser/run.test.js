@@ -107,7 +107,14 @@ test("a plan that is refused leaves the form open, with the reason", async (t) =
   await page.keyboard.press("n");
   await page.getByLabel("Plan file").fill("plan.toml");
   await press(page, "Start");
-  await sees(page.getByRole("dialog").getByRole("alert"), "nobody");
+  const mistake = page.getByRole("dialog").getByRole("alert").getByText("nobody").first();
+  const { fontFamily, whiteSpace } = await mistake.evaluate((it) => {
+    const { fontFamily, whiteSpace } = getComputedStyle(it);
+    return { fontFamily, whiteSpace };
+  });
+  // Otherwise the marks under the mistake would point at other characters.
+  assert.match(fontFamily, /monospace/);
+  assert.equal(whiteSpace, "pre");
   assert.equal(await page.getByLabel("Plan file").inputValue(), "plan.toml");
 });
 
@@ -163,11 +170,13 @@ test("approvals, reviews, signals and questions are answered from one list", asy
   for (const [task, answer] of [
     ["gated", "Approve"],
     ["later", "Send the signal"],
-    ["refused", "Deny"],
   ]) {
     await press(card(task), answer);
     await card(task).waitFor({ state: "detached" });
   }
+  await press(card("refused"), "Deny");
+  await press(page, "Deny the start");
+  await card("refused").waitFor({ state: "detached" });
   await press(card("unsure"), "Answer");
   await card("unsure").waitFor({ state: "detached" });
 
@@ -287,6 +296,9 @@ test("a failed task is retried while its run goes on, and the clock outlasts a r
   await page.reload();
   await runIs(page, "Running");
   assert((await seconds()) >= before - 1);
+  await visit(page, "List");
+  const clock = page.locator("[role=listitem][data-key=slow]").getByText(/^[\d.]+s$/);
+  await clock.filter({ hasNotText: await clock.innerText() }).waitFor();
   project.release("slow");
   await runIs(page, "Done");
 });

@@ -5,15 +5,7 @@ import { test } from "node:test";
 import { hold } from "./project.js";
 import { node, open, press, runIs, sees, startRun, visit } from "./rig.js";
 
-/** @import { Project } from "./project.js" */
-
 const MARKUP = "<img src=x onerror=alert(1)>";
-
-/** @param {Project} project @param {string} name @param {Api.TokenRole} role */
-async function createToken(project, name, role) {
-  return JSON.parse(await project.orchestrate("token", "create", name, "--role", role, "--json"))
-    .token;
-}
 
 test("an agent's markup appears as text, wherever it is shown", async (t) => {
   const { project, page } = await open(t, {
@@ -75,11 +67,28 @@ test("the token leaves the address, is remembered, and is asked for when it is w
   await page.getByRole("heading", { name: "Agents" }).waitFor();
 });
 
+test("signing out reaches every tab, and a revoked link leaves the good token", async (t) => {
+  const { project, page, errors } = await open(t, {});
+  const revoked = await project.createToken("old", "viewer");
+  await project.orchestrate("token", "revoke", "old");
+  await page.goto(`/#token=${revoked}`);
+  await sees(page, "The one that you signed in with is kept.");
+  assert.match(errors.splice(0).join("\n"), /401/);
+
+  const second = await page.context().newPage();
+  await second.goto(`/#token=${revoked}`);
+  await sees(second, "The one that you signed in with is kept.");
+  await second.reload();
+  await sees(second, "No runs yet");
+  await press(page, "Sign out");
+  await second.getByLabel("Token").waitFor();
+});
+
 test("a viewer is offered nothing to change, and is signed out by a revocation", async (t) => {
   const { project, page, errors } = await open(t, {
     "plan.toml": "[tasks.gated]\nprompt = 'Work.'\napprove = true",
   });
-  await page.goto(`/#token=${await createToken(project, "wall", "viewer")}`);
+  await page.goto(`/#token=${await project.createToken("wall", "viewer")}`);
   await sees(page.locator(".sidebar"), "viewer");
   await startRun(project, page, "/list?task=gated");
   await sees(page, "A viewer cannot answer.");
@@ -109,7 +118,7 @@ test("only an admin can drain and restart an agent", async (t) => {
   await press(page.getByRole("dialog"), "Restart");
   await sees(card, "Ready");
 
-  await page.goto(`/#token=${await createToken(project, "desk", "operator")}`);
+  await page.goto(`/#token=${await project.createToken("desk", "operator")}`);
   await sees(page.locator(".sidebar"), "operator");
   await visit(page, "Agents");
   await sees(card, "Ready");

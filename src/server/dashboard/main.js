@@ -2,8 +2,9 @@
 
 import { Connection, identify } from "./common/connection.js";
 import { h, Slot } from "./common/dom.js";
-import { toasts } from "./common/overlays.js";
-import { loadPreference, savePreference } from "./common/preferences.js";
+import { forgetDrafts } from "./common/drafts.js";
+import { toast, toasts } from "./common/overlays.js";
+import { loadPreference, onChangeInOtherTab, savePreference } from "./common/preferences.js";
 import { readRoute } from "./common/router.js";
 import { applyTheme } from "./common/theme.js";
 import { shell } from "./shell/shell.js";
@@ -15,46 +16,60 @@ let latestEntry = 0;
 
 /** Takes a token out of the address, so that it reaches neither the history nor a shared link. */
 function takeToken() {
+  if (!location.hash.startsWith("#token=")) return null;
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token === null || !location.hash.startsWith("#token=")) return false;
-  savePreference("token", token);
   history.replaceState(null, "", "#/");
-  return true;
+  // With no other token to lose, this one is stored at once, and so outlasts a reload.
+  if (!loadPreference("token")) savePreference("token", token);
+  return token;
 }
 
 /** @param {boolean} wasRefused */
-function signOut(wasRefused) {
+function askForToken(wasRefused) {
   savePreference("token", null);
-  const submit = (/** @type {string} */ token) => {
-    savePreference("token", token);
-    return openDashboard();
-  };
-  screen.hold(`sign in ${latestEntry}`, () => signIn(wasRefused, submit));
+  screen.hold(`sign in ${++latestEntry}`, () => signIn(wasRefused, openDashboard));
 }
 
-async function openDashboard() {
-  const [token, entry] = [loadPreference("token"), ++latestEntry];
-  if (!token) return signOut(false);
+function signOut() {
+  forgetDrafts();
+  askForToken(false);
+}
+
+/** A token that is refused never erases another one.
+ * @param {string} token */
+async function handleRefusal(token) {
+  const stored = loadPreference("token");
+  if (!stored || stored === token) return askForToken(true);
+  toast("failed", "The server refused that token.", "The one that you signed in with is kept.");
+  await openDashboard(stored);
+}
+
+/** @param {string | null} token */
+async function openDashboard(token) {
+  if (!token) return askForToken(false);
+  const entry = ++latestEntry;
   const identity = await identify(token);
   if (entry !== latestEntry) return;
-  if (identity === "refused") return signOut(true);
+  if (identity === "refused") return handleRefusal(token);
   if (identity === "unreachable") {
-    setTimeout(() => entry === latestEntry && openDashboard(), RETRY_MS);
+    setTimeout(() => entry === latestEntry && openDashboard(token), RETRY_MS);
     return screen.hold("unreachable", unreachable);
   }
-  screen.hold(`dashboard ${entry}`, (signal) => {
+  savePreference("token", token);
+  screen.hold(`dashboard ${token}`, (signal) => {
     const connection = new Connection(token, signal);
-    connection.state.watch(signal, (state) => state === "refused" && signOut(true));
-    return shell(connection, identity, signal, () => signOut(false));
+    connection.state.watch(signal, (state) => state === "refused" && handleRefusal(token));
+    return shell(connection, identity, signal, signOut);
   });
 }
 
 addEventListener("hashchange", () => {
-  if (takeToken()) openDashboard();
+  const token = takeToken();
+  if (token) openDashboard(token);
   readRoute();
 });
+onChangeInOtherTab("token", (token) => (token ? openDashboard(token) : signOut()));
 applyTheme();
-takeToken();
-readRoute();
 document.body.append(screen.element, toasts);
-openDashboard();
+openDashboard(takeToken() || loadPreference("token"));
+readRoute();

@@ -2,12 +2,13 @@
 
 import { h, show } from "../common/dom.js";
 import { cost, count, moment, tokens } from "../common/format.js";
-import { loadLive, loadLiveInto } from "../common/live-updates.js";
-import { openFormDialog, perform, toastResult } from "../common/overlays.js";
+import { expiryTimer, loadLive, loadLiveInto } from "../common/live-updates.js";
+import { confirmAndPerform, perform } from "../common/overlays.js";
 import { taskLink } from "../common/router.js";
 import {
   badge,
   button,
+  diagnostic,
   empty,
   errorMessage,
   facts,
@@ -34,12 +35,17 @@ export function agentsPage(app, signal) {
   const { connection } = app;
   const element = h("div", "page");
   const workers = workersSection(app, signal);
+  const reloadAt = expiryTimer(connection, signal);
   const load = () => Promise.all([connection.get("agents"), liveSessions(app)]);
   return loadLiveInto(element, connection, signal, load, ([pool, live]) => {
-    const { jobs, busy, agents, elsewhere } = pool;
+    const { jobs, busy, agents } = pool;
+    reloadAt(agents.map((agent) => agent.rests_until));
+    const inRuns = new Map(Object.entries(pool.in_runs));
+    const installed = agents.filter((agent) => agent.health !== "missing");
+    const others = [...inRuns].filter(([name]) => !installed.some((agent) => agent.name === name));
     const cards = [
-      ...agents.filter((agent) => agent.health !== "missing").map((it) => card(app, it, jobs)),
-      ...Object.entries(elsewhere).map(([name, usage]) => remoteCard(name, usage)),
+      ...installed.map((agent) => card(app, agent, jobs, inRuns.get(agent.name))),
+      ...others.map(([name, use]) => otherCard(name, use, Object.hasOwn(pool.elsewhere, name))),
     ];
     const missing = agents.filter((agent) => agent.health === "missing").map((it) => it.name);
     const advice = ["Install one with ", h("code", {}, "orchestrate agents install claude"), "."];
@@ -47,9 +53,10 @@ export function agentsPage(app, signal) {
       element,
       pageHeader(
         "Agents",
-        `${busy} of ${count(jobs, "seat")} in use. Spend counts from the server's start.`,
+        `${busy} of ${count(jobs, "seat")} in use. Spend is that of all the runs on record.`,
       ),
-      pool.problem && h("pre", { class: "notice block", "data-state": "failed" }, pool.problem),
+      pool.problem &&
+        h("div", { class: "notice", "data-state": "failed" }, diagnostic(pool.problem)),
       cards.length > 0 && h("div", "cards", cards),
       !cards.length &&
         !pool.problem &&
@@ -72,8 +79,9 @@ async function liveSessions({ connection }) {
   return answers.flatMap(({ sessions }) => sessions).filter((session) => session.is_live);
 }
 
-/** @param {App} app @param {Api.AgentState} agent @param {number} jobs */
-function card(app, agent, jobs) {
+/** @param {App} app @param {Api.AgentState} agent @param {number} jobs
+ * @param {Api.AgentInRuns | undefined} inRuns */
+function card(app, agent, jobs, inRuns) {
   const { name, busy, idle, health, trouble, rests_until } = agent;
   const seats = agent.seats ?? jobs;
   const use = `${busy} busy and ${idle} idle, of ${count(seats, "seat")}`;
@@ -94,27 +102,34 @@ function card(app, agent, jobs) {
       ),
       h("small", {}, use),
     ),
-    facts([...spendOf(agent), ["Rests until", rests_until && moment(rests_until)]]),
+    facts([...useOf(inRuns), ["Rests until", rests_until && moment(rests_until)]]),
     trouble && h("p", { class: "notice words", "data-state": HEALTH[health][0] }, trouble),
     app.identity.role === "admin" && controls(app, agent),
   );
 }
 
-/** @param {string} name @param {Api.Usage} usage */
-function remoteCard(name, usage) {
+/** An agent that the daemon itself cannot start.
+ * @param {string} name @param {Api.AgentInRuns} inRuns @param {boolean} isOnWorkers */
+function otherCard(name, inRuns, isOnWorkers) {
   return h(
     "article",
     { class: "card stack", "data-key": name, "aria-label": name },
-    h("header", "row", h("h2", "grow clip", name), h("span", "tag", "on workers")),
-    facts(spendOf(usage)),
+    h(
+      "header",
+      "row",
+      h("h2", "grow clip", name),
+      h("span", "tag", isOnWorkers ? "on workers" : "in other runs"),
+    ),
+    facts(useOf(inRuns)),
   );
 }
 
-/** @param {Api.Usage} usage @returns {[string, Child][]} */
-function spendOf(usage) {
+/** @param {Api.AgentInRuns | undefined} inRuns @returns {[string, Child][]} */
+function useOf(inRuns) {
   return [
-    ["Tokens", tokens(usage.tokens)],
-    ["Cost", cost(usage)],
+    ["Tokens", tokens(inRuns?.tokens ?? null)],
+    ["Cost", cost(inRuns ?? { cost_usd: null, cost_is_estimate: false })],
+    ["Busy in a terminal's run", inRuns?.busy_outside || null],
   ];
 }
 
@@ -122,16 +137,20 @@ function spendOf(usage) {
 function controls({ connection }, { name, health }) {
   const drain = () => perform(connection, "agent_drain", { name }, `${name} takes no new task.`);
   const restart = () => {
-    const effect = h("p", {}, "It takes tasks again, in new processes. A drain or a rest ends.");
-    openFormDialog(`Restart ${name}?`, "Restart", effect, async () =>
-      toastResult(await connection.mutate("agent_restart", { name }), `${name} is restarted.`),
-    );
+    const effect = "It takes tasks again, in new processes. A drain or a rest ends.";
+    const words = {
+      title: `Restart ${name}?`,
+      effect,
+      verb: "Restart",
+      success: `${name} is restarted.`,
+    };
+    confirmAndPerform(connection, words, "agent_restart", { name });
   };
   const title = "Let it finish its tasks, and give it no more";
   return h(
     "div",
     "row",
-    button("Drain", drain, { title, disabled: health === "draining" }),
+    health !== "draining" && button("Drain", drain, { title, "data-key": "drain" }),
     button("Restart", restart),
   );
 }
@@ -168,14 +187,14 @@ function workersSection(app, signal) {
 /** @param {App} app @param {Api.WorkerState} worker */
 function workerRow({ connection, identity }, { name, state, jobs, busy, agents }) {
   const drain = () => {
-    const effect = h(
-      "p",
-      {},
-      "It finishes its tasks and exits. Only its own machine can start it.",
-    );
-    openFormDialog(`Drain ${name}?`, "Drain", effect, async () =>
-      toastResult(await connection.mutate("worker_drain", { name }), `${name} takes no new task.`),
-    );
+    const effect = "It finishes its tasks and exits. Only its own machine can start it.";
+    const words = {
+      title: `Drain ${name}?`,
+      effect,
+      verb: "Drain",
+      success: `${name} takes no new task.`,
+    };
+    confirmAndPerform(connection, words, "worker_drain", { name });
   };
   const offered = agents.map(({ name, health }) =>
     health === "ready" ? name : `${name} (${HEALTH[health][1].toLowerCase()})`,
@@ -197,7 +216,12 @@ function sessionRow({ run, task, agent, worker, folder }) {
   return h(
     "tr",
     { "data-key": `${run}/${task}` },
-    h("td", {}, h("a", { class: "strong", href: taskLink(run, task) }, task), h("small", {}, run)),
+    h(
+      "td",
+      {},
+      h("a", { class: "strong words", href: taskLink(run, task) }, task),
+      h("small", "words", run),
+    ),
     h("td", {}, agent ?? "–", worker && h("small", {}, `on ${worker}`)),
     h("td", "mono muted words", folder),
   );

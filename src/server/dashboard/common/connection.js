@@ -89,7 +89,7 @@ export class Connection {
     this.#token = token;
     this.#signal = signal;
     signal.addEventListener("abort", () => this.#socket?.close());
-    this.subscribe(signal, "changes", {}, () => this.#noteChange());
+    this.subscribe(signal, "changes", {}, () => this.refresh());
     every(signal, SILENCE_SECONDS, () => this.#checkPulse());
     this.#open();
   }
@@ -108,8 +108,14 @@ export class Connection {
   async mutate(method, params) {
     const outcome = await this.#call(method, params);
     // One's own action should show at once, and not with the next notification.
-    this.#noteChange();
+    this.refresh();
     return outcome;
+  }
+
+  /** Has every view load again. Refused subscriptions are tried again too, as their run may be there now. */
+  refresh() {
+    for (const subscription of this.#subscriptions) this.#ask(subscription);
+    this.changes.set(this.changes.value + 1);
   }
 
   /**
@@ -165,12 +171,6 @@ export class Connection {
     if (id !== undefined) this.#call(`${name}_unsubscribe`, [id]).catch(() => {});
   }
 
-  /** Also tries refused subscriptions again: a run that was not there may be there now. */
-  #noteChange() {
-    for (const subscription of this.#subscriptions) this.#ask(subscription);
-    this.changes.set(this.changes.value + 1);
-  }
-
   #open() {
     const address = `${location.protocol.replace("http", "ws")}//${location.host}/rpc`;
     const socket = new WebSocket(address, ["orchestrate", `token.${this.#token}`]);
@@ -181,7 +181,7 @@ export class Connection {
       await Promise.all([...this.#subscriptions].map((subscription) => this.#ask(subscription)));
       if (socket.readyState !== WebSocket.OPEN) return;
       this.state.set("live");
-      this.#noteChange();
+      this.refresh();
     };
     socket.onmessage = (event) => this.#receive(event.data);
     socket.onclose = () => this.#lose();

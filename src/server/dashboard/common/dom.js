@@ -66,12 +66,26 @@ function patchChildren(parent, wanted) {
     else if (old) copyHandlers(old, node);
     return old ?? node;
   });
-  for (const nodes of spare.values()) for (const node of nodes) node.remove();
+  for (const nodes of spare.values()) for (const node of nodes) remove(node);
   let next = parent.firstChild;
   for (const node of kept) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
+}
+
+/** If `node` has the focus, that moves to the pane or page around it instead of being lost.
+ * @param {ChildNode} node */
+export function remove(node) {
+  if (node.contains(document.activeElement)) focusAround(node.parentElement);
+  node.remove();
+}
+
+/** @param {Element | null} element With none, the focus goes to the page. */
+export function focusAround(element) {
+  /** @type {HTMLElement | null} */
+  const place = element?.closest("[tabindex]") ?? document.querySelector("main");
+  place?.focus({ preventScroll: true });
 }
 
 /** @param {Node} old @param {Node} fresh */
@@ -161,6 +175,7 @@ export class Slot {
     this.#key = key;
     this.#life.abort();
     this.#life = new AbortController();
-    this.element.replaceChildren(...nodesOf([build(this.#life.signal)]));
+    for (const node of [...this.element.childNodes]) remove(node);
+    this.element.append(...nodesOf([build(this.#life.signal)]));
   }
 }

@@ -31,6 +31,11 @@ export function cost({ cost_usd: usd, cost_is_estimate }) {
   return cost_is_estimate ? `~${amount}` : amount;
 }
 
+/** @param {number} usd */
+export function dollars(usd) {
+  return cost({ cost_usd: usd, cost_is_estimate: false });
+}
+
 /** @param {number} seconds */
 export function duration(seconds) {
   if (seconds < 9.95) return `${Number(seconds.toFixed(seconds < 1 ? 2 : 1))}s`;

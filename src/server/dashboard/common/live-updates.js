@@ -7,6 +7,9 @@ import { errorMessage, loading } from "./widgets.js";
 /** @import { Connection, ApiError } from "./connection.js" */
 
 const MAX_RELOAD_DELAY_MS = 3000;
+/** The bounds allow for a browser whose clock differs from the server's. */
+const MIN_EXPIRY_WAIT_MS = 1000;
+const MAX_EXPIRY_WAIT_MS = 60_000;
 
 /**
  * Loads now, and again whenever the server says that something has changed. There is never more
@@ -57,4 +60,23 @@ export function loadLiveInto(element, connection, signal, load, deliver) {
   show(element, loading());
   loadLive(connection, signal, load, deliver, (apiError) => show(element, errorMessage(apiError)));
   return element;
+}
+
+/**
+ * For what ends by itself, such as a rest or a claim, and so brings no notification. The function
+ * that this returns has the page load again at the earliest of the times that it was last given.
+ * @param {Connection} connection
+ * @param {AbortSignal} signal
+ */
+export function expiryTimer(connection, signal) {
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  let timer;
+  signal.addEventListener("abort", () => clearTimeout(timer));
+  return (/** @type {(string | null)[]} */ times) => {
+    clearTimeout(timer);
+    const waits = times.flatMap((iso) => (iso ? [Date.parse(iso) - Date.now()] : []));
+    if (!waits.length) return;
+    const wait = waits.reduce((least, other) => Math.min(least, other), MAX_EXPIRY_WAIT_MS);
+    timer = setTimeout(() => connection.refresh(), Math.max(wait, MIN_EXPIRY_WAIT_MS));
+  };
 }

@@ -1,11 +1,11 @@
 // The dialog that starts a run.
 
 import { ApiError } from "./connection.js";
-import { h } from "./dom.js";
+import { h, show } from "./dom.js";
 import { icon } from "./icons.js";
-import { openFormDialog } from "./overlays.js";
+import { openFormDialog, toastResult } from "./overlays.js";
 import { link } from "./router.js";
-import { button, checkbox, field, option } from "./widgets.js";
+import { button, choice, field, option } from "./widgets.js";
 
 /** @import { App } from "../shell/shell.js" */
 
@@ -15,7 +15,7 @@ export function newRunButton(app, kind) {
 }
 
 /** @param {App} app */
-export function startRun({ connection, runs }) {
+export function startRun({ connection }) {
   const plans = h("datalist", { id: "plans" });
   const plan = h("input", { name: "plan", required: true, list: "plans", autocomplete: "off" });
   const agent = h("select", { name: "agent" }, option("", "The default"));
@@ -25,7 +25,6 @@ export function startRun({ connection, runs }) {
     "stack",
     field("Plan file", plan, "Its path in the project."),
     plans,
-    checkbox("new", "Start over, even if this plan has an unfinished run"),
   );
   const [goalFields, promptFields] = [
     field("What should be achieved?", words("goal"), "A planner splits it into tasks."),
@@ -47,7 +46,8 @@ export function startRun({ connection, runs }) {
   };
   /** @param {string} label @param {HTMLElement[]} chosen */
   const source = (label, ...chosen) => {
-    const attributes = { type: "radio", name: "source", checked: chosen[0] === planFields };
+    const checked = chosen[0] === planFields;
+    const attributes = { type: "radio", name: "source", value: label, checked };
     return h("label", {}, h("input", { ...attributes, onchange: () => use(chosen) }), label);
   };
   const sources = h(
@@ -59,26 +59,51 @@ export function startRun({ connection, runs }) {
   );
   use([planFields]);
 
-  const id = field(
-    "Run id",
-    h("input", { name: "id", placeholder: "Optional", autocomplete: "off" }),
-  );
-  openFormDialog("New run", "Start", [sources, ...fieldsets, id], async (values) => {
-    // Reject an id that is in use, since the server would continue that run.
-    if (runs.value?.some((run) => run.id === values.id.trim())) {
+  const id = h("input", { name: "id", placeholder: "Optional", autocomplete: "off" });
+  const offer = h("div", "trouble");
+  /** @type {Api.RunListing[]} */
+  let runs = [];
+  // The sidebar's list can be seconds old, and a run that it lacks would be started over unasked.
+  const loadRuns = async () => {
+    runs = (await connection.get("runs")).runs;
+  };
+  const earlierRun = () =>
+    planFields.disabled ? undefined : runToContinue(runs, plan.value, id.value.trim());
+  const offerToContinue = () => {
+    const run = earlierRun();
+    show(offer, run && continueOrStartOver(run));
+  };
+  const start = async (/** @type {Record<string, string>} */ values) => {
+    await loadRuns();
+    const earlier = earlierRun();
+    if (earlier && !values.earlier) {
+      offerToContinue();
+      throw new ApiError(409, "this plan has an unfinished run\nhint: choose what to do with it");
+    }
+    const continues = earlier && values.earlier === "continue";
+    // The server would continue the run that has this id, whatever its plan was.
+    if (!continues && runs.some((run) => run.id === values.id.trim())) {
       throw new ApiError(409, "a run has that id already\nhint: choose another, or give none");
     }
-    const started = await connection.mutate("run_start", paramsOf(values));
+    const started = await (continues
+      ? connection.mutate("run_reload", { run: earlier.id })
+      : connection.mutate("run_start", paramsOf(values)));
+    toastResult(started);
     location.hash = link(["runs", String(started.id)]);
-  });
+  };
+  const body = [sources, ...fieldsets, field("Run id", id), offer];
+  const dialog = openFormDialog("New run", "Start", body, start, ["new run"]);
+  for (const event of ["input", "change"]) dialog.addEventListener(event, offerToContinue);
 
   // These only suggest, so the form works without them.
+  loadRuns().then(offerToContinue, () => {});
   connection.get("plans").then(
     (answer) => {
       plans.append(...answer.plans.map((path) => option(path)));
       // A browser suggests only what matches the text, which would hide the other plans.
       if (answer.plans.length === 1) plan.value ||= answer.plans[0];
       plan.placeholder = answer.plans[0] ?? "plan.toml";
+      offerToContinue();
     },
     () => {},
   );
@@ -89,8 +114,28 @@ export function startRun({ connection, runs }) {
   );
 }
 
+/** The run of this plan that has the id, or with no id its latest, if that is unfinished.
+ * @param {Api.RunListing[]} runs @param {string} plan @param {string} id */
+function runToContinue(runs, plan, id) {
+  const ofPlan = runs.filter((run) => run.plan_file === plan.trim().replace(/^(\.\/)+/, ""));
+  if (id) return ofPlan.find((run) => run.id === id);
+  return ofPlan.slice(0, 1).find((run) => run.status !== "done" && run.status !== "cancelled");
+}
+
+/** @param {Api.RunListing} run */
+function continueOrStartOver({ id, status, done, tasks }) {
+  return choice(
+    "earlier",
+    `This plan has the run ${id}: ${status}, with ${done} of ${tasks} done.`,
+    [
+      ["continue", `Continue ${id} with the plan as it now reads`],
+      ["leave", "Start over, and do every task again"],
+    ],
+  );
+}
+
 /** @param {Record<string, string | undefined>} values */
-function paramsOf({ plan, goal, prompt, id, agent, verify, new: startsOver }) {
+function paramsOf({ plan, goal, prompt, id, agent, verify, earlier }) {
   const commands = verify?.split("\n").filter((line) => line.trim());
   return {
     plan: plan?.trim(),
@@ -101,6 +146,6 @@ function paramsOf({ plan, goal, prompt, id, agent, verify, new: startsOver }) {
     verify: commands?.length ? commands : undefined,
     // Without this, the id of a run that was cleaned would be mistaken for a repeated request.
     again: true,
-    new: startsOver ? true : undefined,
+    new: earlier === "leave" ? true : undefined,
   };
 }

@@ -1,6 +1,6 @@
-// Keeps the token and the theme in local storage, or in memory where storage is forbidden.
+// Keeps the token and the settings in local storage, or in memory where storage is forbidden.
 
-/** @typedef {"token" | "theme"} Name */
+/** @typedef {"token" | "theme" | "notify"} Name */
 
 /** @type {Map<Name, string | null>} */
 const unsaved = new Map();
@@ -22,4 +22,12 @@ export function savePreference(name, value) {
   } catch {
     unsaved.set(name, value);
   }
+}
+
+/** @param {Name} name @param {(value: string | null) => unknown} react */
+export function onChangeInOtherTab(name, react) {
+  addEventListener("storage", ({ key }) => {
+    // There is no key when the whole storage has been cleared.
+    if (key === null || key === `orchestrate.${name}`) react(loadPreference(name));
+  });
 }

@@ -32,11 +32,29 @@ export function link(path, query = {}) {
   return `#/${path.map(encodeURIComponent).join("/")}${search}`;
 }
 
-/** Within a run, the tab and the task's pane stay as they are.
+/** The present address, with some of its query replaced.
+ * @param {Record<string, string | null>} changes */
+export function linkWith(changes) {
+  const { path, query } = route.value;
+  return link(path, { ...Object.fromEntries(query), ...changes });
+}
+
+/** Changes the query with no new entry in the history, as while a filter is typed.
+ * @param {Record<string, string | null>} changes */
+export function replaceQuery(changes) {
+  history.replaceState(null, "", linkWith(changes));
+  readRoute();
+}
+
+/** Within a run, the tab, the filter and the task's pane stay as they are.
  * @param {string} run @param {string} task @param {string} [pane] */
 export function taskLink(run, task, pane) {
   const { path, query } = route.value;
   return path[0] === "runs" && path[1] === run
-    ? link(path, { task, pane: pane ?? query.get("pane") })
+    ? linkWith({ task, pane: pane ?? query.get("pane") })
     : link(["runs", run], { task, pane });
+}
+
+export function closeTaskLink() {
+  return linkWith({ task: null, pane: null });
 }

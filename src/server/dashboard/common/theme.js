@@ -1,7 +1,7 @@
 // Light or dark: the system's choice, unless the person has chosen the other.
 
 import { Observable } from "./observable.js";
-import { loadPreference, savePreference } from "./preferences.js";
+import { loadPreference, onChangeInOtherTab, savePreference } from "./preferences.js";
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const systemTheme = () => (prefersDark.matches ? "dark" : "light");
@@ -21,3 +21,4 @@ export function switchTheme() {
 }
 
 prefersDark.addEventListener("change", applyTheme);
+onChangeInOtherTab("theme", applyTheme);

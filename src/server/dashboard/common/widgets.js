@@ -1,7 +1,7 @@
 // The small parts that every page is made of.
 
 import { h } from "./dom.js";
-import { capitalized, moment } from "./format.js";
+import { capitalized, moment, number } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
@@ -31,13 +31,22 @@ export function button(label, act, attributes = {}) {
   return h("button", { type: "button", class: "button", onclick, ...attributes }, label);
 }
 
-/** @param {IconName} name @param {string} label @param {() => unknown} act */
-export function iconButton(name, label, act) {
+/** @param {IconName} name @param {string} label @param {Action} act
+ * @param {Attributes} attributes */
+export function iconButton(name, label, act, attributes = {}) {
   return button(icon(name), act, {
     class: "button quiet square",
     "aria-label": label,
     title: label,
+    ...attributes,
   });
+}
+
+/** Ignores the second half of a double click, which would answer the card that has moved up since.
+ * @param {string} label @param {() => unknown} answer @param {string} kind Its class. */
+export function answerButton(label, answer, kind = "button primary") {
+  const isRepeat = (/** @type {Event} */ event) => event instanceof UIEvent && event.detail > 1;
+  return button(label, (event) => isRepeat(event) || answer(), { class: kind });
 }
 
 /**
@@ -103,6 +112,15 @@ export function checkbox(name, label) {
   return h("label", "check", h("input", { type: "checkbox", name }), label);
 }
 
+/** Radio buttons, of which the first is chosen.
+ * @param {string} name @param {string} legend @param {[value: string, label: string][]} options */
+export function choice(name, legend, options) {
+  const radios = options.map(([value, label], index) =>
+    h("label", "check", h("input", { type: "radio", name, value, checked: index === 0 }), label),
+  );
+  return h("fieldset", "stack tight choice", h("legend", {}, legend), radios);
+}
+
 /** @param {string} value @param {string} label */
 export function option(value, label = value) {
   const element = h("option", { "data-key": value }, label);
@@ -151,7 +169,11 @@ export function table(kind, headings, rows) {
       headings.map((it) => h("th", { scope: "col" }, it)),
     ),
   );
-  return h("div", "table card", h("table", kind, head, h("tbody", {}, rows)));
+  return h(
+    "div",
+    { class: "table card", tabindex: 0 },
+    h("table", kind, head, h("tbody", {}, rows)),
+  );
 }
 
 /** @param {string} iso */
@@ -176,6 +198,49 @@ export function loading() {
 
 /** @param {{message: string, hint: string}} apiError */
 export function errorMessage({ message, hint }) {
-  const words = [h("p", {}, capitalized(message)), hint && h("p", "muted", capitalized(hint))];
+  // A mistake in a file is marked by characters on the line below it, so the columns must line up.
+  const problem = message.includes("\n") ? diagnostic(message) : h("p", {}, capitalized(message));
+  const words = [problem, hint && h("p", "muted", capitalized(hint))];
   return h("div", { class: "problem notice", "data-state": "failed", role: "alert" }, words);
+}
+
+/** @param {string} text */
+export function diagnostic(text) {
+  return h("pre", { class: "diagnostic", tabindex: 0 }, text);
+}
+
+/** What a command printed. If it is long, it scrolls.
+ * @param {string} text */
+export function output(text) {
+  return h("pre", { class: "block scrolls", tabindex: 0 }, text);
+}
+
+/** The end of a log. It opens at its last line, and stays there as it grows.
+ * @param {string} text */
+export function logTail(text) {
+  return h("div", { class: "log-tail block", tabindex: 0 }, h("pre", {}, text));
+}
+
+/** @param {string} title @param {Child[]} body */
+export function section(title, ...body) {
+  return h(
+    "section",
+    { class: "stack tight", "data-key": title },
+    h("h3", "caption", title),
+    ...body,
+  );
+}
+
+/** A task's name on one line. An item that does not fit loses its start, as items differ at the end.
+ * @param {Pick<Api.TaskStatus, "id" | "label" | "group">} task */
+export function taskName({ id, label, group }) {
+  if (!group) return h("b", "clip", id);
+  return h("b", { class: "clip start", title: id }, h("bdi", { dir: "ltr" }, label ?? id));
+}
+
+/** The button that lengthens a list which has been cut short.
+ * @param {number} hidden @param {string} which @param {Action} act */
+export function moreButton(hidden, which, act) {
+  const label = `Show ${which} (${number(hidden)} more)`;
+  return hidden > 0 && button(label, act, { class: "button more" });
 }

@@ -3,9 +3,12 @@
 import { h, Slot, show } from "../common/dom.js";
 import { link, route } from "../common/router.js";
 import { errorMessage, loading, tabs } from "../common/widgets.js";
-import { diffView } from "./diff.js";
+import { costsView } from "./costs.js";
+import { diffView } from "./diff/patch-view.js";
+import { failuresView } from "./failures.js";
 import { graphView } from "./graph/graph.js";
 import { runHeader } from "./header.js";
+import { logView } from "./log.js";
 import { resultsView } from "./results.js";
 import { RunState } from "./state.js";
 import { taskPanel } from "./task/panel.js";
@@ -19,8 +22,11 @@ import { timelineView } from "./timeline.js";
 const VIEWS = {
   graph: graphView,
   list: listView,
+  failures: failuresView,
   timeline: timelineView,
+  costs: costsView,
   changes: (app, state, signal) => diffView(app, state, undefined, signal),
+  log: logView,
   results: resultsView,
 };
 
@@ -31,7 +37,9 @@ export function runPage(app, id, signal) {
   state.updates.watch(signal, () => {
     const { run, apiError } = state;
     if (apiError)
-      slot.hold(apiError.message, () => h("div", "page narrow", errorMessage(apiError)));
+      slot.hold(apiError.message, () =>
+        h("div", "page narrow", h("h1", "words", id), errorMessage(apiError)),
+      );
     else if (run) slot.hold("run", (life) => pageContents(app, state, life));
     else slot.hold("loading", loading);
   });

@@ -2,27 +2,27 @@
 
 import { toApiError } from "../common/connection.js";
 import { h, show } from "../common/dom.js";
-import { count, number } from "../common/format.js";
+import { count } from "../common/format.js";
 import { icon } from "../common/icons.js";
 import { loadLiveInto } from "../common/live-updates.js";
 import { copy, openDialog } from "../common/overlays.js";
-import { button, errorMessage, iconButton, loading } from "../common/widgets.js";
+import { button, errorMessage, iconButton, loading, moreButton } from "../common/widgets.js";
 import { markdown } from "./markdown.js";
 
 /** @import { Connection } from "../common/connection.js" */
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
 
-const ARTIFACTS_AT_ONCE = 60;
+const ITEMS_AT_ONCE = 60;
 
 /** @param {App} app @param {RunState} state @param {AbortSignal} signal */
 export function resultsView({ connection }, { id: run }, signal) {
   const element = h("div", { class: "pane stack results", tabindex: 0 });
-  let limit = ARTIFACTS_AT_ONCE;
+  let limit = ITEMS_AT_ONCE;
   const draw = (/** @type {Api.Answers["results"]} */ results) => {
-    const { branch, summary, artifacts } = results;
+    const { branch, task_branches, summary, artifacts } = results;
     const showMore = () => {
-      limit += 4 * ARTIFACTS_AT_ONCE;
+      limit += 4 * ITEMS_AT_ONCE;
       draw(results);
     };
     const files = artifacts.slice(0, limit).map(({ task, path }) =>
@@ -36,30 +36,24 @@ export function resultsView({ connection }, { id: run }, signal) {
     );
     show(
       element,
-      h("h2", {}, "Branch"),
-      branch
-        ? h(
-            "div",
-            "branch card row",
-            icon("branch"),
-            h("b", "mono grow words", branch),
-            iconButton("copy", "Copy the branch's name", () => copy(branch)),
-          )
-        : h(
-            "p",
-            "muted",
-            "This run has no single branch: it works in a shared folder, or gives each task its own.",
-          ),
+      h("h2", {}, task_branches.length > 1 ? "Branches" : "Branch"),
+      branch && branchCard(branch),
+      task_branches.slice(0, limit).map((it) => branchCard(it.branch, it.task)),
+      moreButton(task_branches.length - limit, "more branches", showMore),
+      !branch &&
+        !task_branches.length &&
+        h(
+          "p",
+          "muted",
+          "There is none: the run works in a shared folder, or no task has landed on its own.",
+        ),
       h("h2", {}, "Artifacts"),
       files.length
         ? h(
             "div",
             "row wrap",
             files,
-            artifacts.length > limit &&
-              button(`${number(artifacts.length - limit)} more…`, showMore, {
-                class: "button quiet",
-              }),
+            moreButton(artifacts.length - limit, "more artifacts", showMore),
           )
         : h(
             "p",
@@ -78,6 +72,17 @@ export function resultsView({ connection }, { id: run }, signal) {
     );
   };
   return loadLiveInto(element, connection, signal, () => connection.get("results", { run }), draw);
+}
+
+/** @param {string} branch @param {string} [task] */
+function branchCard(branch, task) {
+  return h(
+    "div",
+    { class: "branch card row", "data-key": branch },
+    icon("branch"),
+    h("div", "grow", h("b", "mono words", branch), task && h("p", "muted words", task)),
+    iconButton("copy", "Copy the branch's name", () => copy(branch)),
+  );
 }
 
 /** @param {Connection} connection @param {string} run @param {string} path */

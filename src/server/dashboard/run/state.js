@@ -37,11 +37,17 @@ export class RunState {
 
   /** What a task is doing, waits for, or failed at.
    * @param {Api.TaskStatus} task */
-  activityOf({ id, status, waiting_for, error }) {
+  activityOf({ id, status, waiting_for, error, merge_queue }) {
     if (waiting_for) return `waits for ${waiting_for}`;
+    if (merge_queue) return merge_queue === "landing" ? "landing" : "in the merge queue";
     if (status !== "running") return error?.split("\n")[0] ?? "";
     const activities = this.run?.activities ?? {};
     return Object.hasOwn(activities, id) ? activities[id] : "";
+  }
+
+  isCheckingBranch() {
+    const isLanding = [...this.tasks.values()].some((task) => task.merge_queue === "landing");
+    return isLanding || Boolean(this.run?.is_in_final_check);
   }
 
   counts() {
@@ -58,6 +64,8 @@ export class RunState {
       before.get(task.id)?.needs.join("\n") !== task.needs.join("\n");
     if (run.tasks.some(isReshaped) || (run.is_whole && run.tasks.length !== before.size))
       this.shape++;
+    // A final check that has failed is a node of the graph.
+    if (!run.final_check?.failure !== !this.run?.final_check?.failure) this.shape++;
     if (run.is_whole) this.tasks = new Map();
     for (const task of run.tasks) this.tasks.set(task.id, task);
     this.run = run;

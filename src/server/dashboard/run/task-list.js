@@ -1,9 +1,9 @@
 // The run's tasks as rows that can be filtered. Only the rows in view are elements.
 
-import { h, oncePerFrame, onResize, show } from "../common/dom.js";
+import { every, h, oncePerFrame, onResize, show } from "../common/dom.js";
 import { capitalized, cost, duration, number, tokens } from "../common/format.js";
-import { route, taskLink } from "../common/router.js";
-import { empty, mark, option } from "../common/widgets.js";
+import { replaceQuery, route, taskLink } from "../common/router.js";
+import { empty, mark, option, taskName } from "../common/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
@@ -38,6 +38,8 @@ export function listView(_app, state, signal) {
   /** @type {Api.TaskStatus[]} */
   let matches = [];
   let drawnFrom = 0;
+  /** The open task, once its row has been scrolled into view. */
+  let revealed = "";
   /** It moves in steps, so most frames of a scroll have nothing to build. */
   const firstRow = () =>
     Math.max(0, (Math.floor(scroller.scrollTop / ROW_HEIGHT / SPARE_ROWS) - 1) * SPARE_ROWS);
@@ -53,9 +55,22 @@ export function listView(_app, state, signal) {
       !matches.length && empty("runs", "No task matches", "Try other words, or another status."),
     );
   };
+  const revealChosen = () => {
+    const chosen = route.value.query.get("task") ?? "";
+    if (!chosen) revealed = "";
+    if (chosen === revealed || !scroller.clientHeight) return;
+    const top = matches.findIndex((task) => task.id === chosen) * ROW_HEIGHT;
+    if (top < 0) return;
+    revealed = chosen;
+    const { scrollTop, clientHeight } = scroller;
+    const isInView = top + ROW_HEIGHT > scrollTop && top < scrollTop + clientHeight;
+    if (!isInView) scroller.scrollTop = top - (clientHeight - ROW_HEIGHT) / 2;
+  };
   const redraw = oncePerFrame(signal, () => {
+    const { query } = route.value;
+    const [text, status] = [query.get("filter") ?? "", query.get("status") ?? ""];
     const counts = state.counts();
-    const offered = STATES.filter((name) => counts.has(name) || name === filter.value);
+    const offered = STATES.filter((name) => counts.has(name) || name === status);
     show(
       filter,
       option("", `All (${number(state.tasks.size)})`),
@@ -63,20 +78,31 @@ export function listView(_app, state, signal) {
         option(name, `${capitalized(name)} (${number(counts.get(name) ?? 0)})`),
       ),
     );
-    const [words, status] = [search.value.trim().toLowerCase(), filter.value];
+    if (search.value !== text) search.value = text;
+    if (filter.value !== status) filter.value = status;
+    const words = text.trim().toLowerCase();
     matches = [...state.tasks.values()].filter(
       (task) => (!status || task.status === status) && task.id.toLowerCase().includes(words),
     );
+    if (counts.has("failed")) {
+      matches.sort(
+        (one, other) => Number(other.status === "failed") - Number(one.status === "failed"),
+      );
+    }
     rows.style.height = matches.length ? `${matches.length * ROW_HEIGHT}px` : "";
+    rows.role = matches.length ? "list" : "status";
+    revealChosen();
     drawRows();
   });
-  search.oninput = filter.onchange = redraw;
+  search.oninput = () => replaceQuery({ filter: search.value });
+  filter.onchange = () => replaceQuery({ status: filter.value });
   scroller.onscroll = () => {
     if (firstRow() !== drawnFrom) drawRows();
   };
   state.updates.watch(signal, redraw);
   route.watch(signal, redraw);
   onResize(signal, scroller, redraw);
+  every(signal, 1, () => state.run?.status === "running" && drawRows());
 
   const headings = COLUMNS.map((name) => h("span", {}, name));
   const head = h("div", { class: "task-row caption", "aria-hidden": "true" }, headings);
@@ -85,9 +111,15 @@ export function listView(_app, state, signal) {
 
 /** @param {RunState} state @param {Api.TaskStatus} task @param {number} index @param {number} total */
 function row(state, task, index, total) {
-  const { id, status, agent, attempts, seconds } = task;
+  const { id, status, agent, attempts } = task;
+  const seconds = state.secondsOf(task);
   const isChosen = id === route.value.query.get("task");
-  const activity = state.activityOf(task) || (task.unchecked ? `${status}, unchecked` : status);
+  const caveats = [
+    task.unchecked && "unchecked",
+    task.changed_checks && "changed its checks",
+    task.escalations.length > 0 && "escalated",
+  ];
+  const activity = state.activityOf(task) || [status, ...caveats].filter(Boolean).join(", ");
   return h(
     "div",
     {
@@ -100,7 +132,7 @@ function row(state, task, index, total) {
     h(
       "a",
       { class: "task-row", href: taskLink(state.id, id), "aria-current": String(isChosen) },
-      h("span", "row", mark(status), h("b", "clip", id)),
+      h("span", "row", mark(status), taskName(task)),
       h("span", "clip muted", activity),
       h("span", "clip", agent ?? "–"),
       h("span", {}, attempts || "–"),

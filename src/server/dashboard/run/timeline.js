@@ -4,7 +4,7 @@ import { every, h, oncePerFrame, onResize, show } from "../common/dom.js";
 import { count, duration } from "../common/format.js";
 import { loadLive } from "../common/live-updates.js";
 import { route, taskLink } from "../common/router.js";
-import { empty, errorMessage, iconButton, loading } from "../common/widgets.js";
+import { empty, errorMessage, iconButton, loading, taskName } from "../common/widgets.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
@@ -23,7 +23,7 @@ export function timelineView({ connection }, state, signal) {
   const sheet = h("div", "timeline-sheet", loading());
   const scroller = h(
     "div",
-    { class: "timeline-scroller", tabindex: 0, "aria-label": "Timeline" },
+    { class: "timeline-scroller", tabindex: 0, role: "group", "aria-label": "Timeline" },
     sheet,
   );
   /** @type {{seats: Interval[][], origin: number, last: number} | undefined} */
@@ -47,7 +47,7 @@ export function timelineView({ connection }, state, signal) {
     const window = [scroller.scrollLeft - 100, scroller.scrollLeft + scroller.clientWidth];
     const seatRow = (/** @type {Interval[]} */ seat, /** @type {number} */ index) => {
       const bars = barsOf(seat, end, scale, window, state).map((bar) =>
-        barElement(bar, state.id, end),
+        barElement(bar, state, end),
       );
       return h("div", "lane", h("span", "lane-name", `Seat ${index + 1}`), h("div", "track", bars));
     };
@@ -128,16 +128,18 @@ function barsOf(seat, end, scale, [start, stop], run) {
   return bars;
 }
 
-/** @param {Bar} bar @param {string} run @param {number} end */
+/** @param {Bar} bar @param {RunState} run @param {number} end */
 function barElement({ interval: { span, from, to }, left, right, size, state }, run, end) {
-  const name = span.duty === "work" ? span.task : `${span.task} (${span.duty})`;
+  const task = run.tasks.get(span.task);
+  const short = task?.label ?? span.task;
+  const name = span.duty === "work" ? short : `${short} (${span.duty})`;
   const title =
     size > 1
       ? `${name} and ${count(size - 1, "other")}; zoom in to tell them apart`
       : [name, span.agent, duration(Math.min(to, end) - from), state].filter(Boolean).join(" · ");
   const attributes = {
     class: "bar",
-    href: taskLink(run, span.task),
+    href: taskLink(run.id, span.task),
     title,
     "aria-label": title,
     "aria-current": String(span.task === route.value.query.get("task")),
@@ -145,7 +147,8 @@ function barElement({ interval: { span, from, to }, left, right, size, state }, 
     "data-state": state,
     style: `left:${Math.round(left)}px;width:${Math.max(2, Math.round(right - left) - 1)}px`,
   };
-  return h("a", attributes, right - left > 3 * MIN_BAR_WIDTH && h("span", "clip", name));
+  const label = task?.group ? taskName(task) : h("b", "clip", name);
+  return h("a", attributes, right - left > 3 * MIN_BAR_WIDTH && label);
 }
 
 /** @param {number} end @param {number} scale @param {number[]} window */

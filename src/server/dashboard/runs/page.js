@@ -1,7 +1,7 @@
 // The Runs page, which lists every run of the project.
 
 import { h, show } from "../common/dom.js";
-import { count, number } from "../common/format.js";
+import { capitalized, cost, count, number } from "../common/format.js";
 import { newRunButton } from "../common/new-run-dialog.js";
 import { link } from "../common/router.js";
 import {
@@ -18,6 +18,9 @@ import {
 /** @import { App } from "../shell/shell.js" */
 
 const PAGE_SIZE = 100;
+
+/** @type {Record<Api.Merged, string>} */
+const MERGED = { yes: "merged", partly: "partly merged", no: "not merged" };
 
 /** @param {App} app @param {AbortSignal} signal */
 export function runsPage(app, signal) {
@@ -36,7 +39,7 @@ export function runsPage(app, signal) {
     show(
       element,
       pageHeader("Runs", `${count(runs.length, "run")} in this project, ${going || "none"} going`),
-      table("runs", ["Run", "Status", "Tasks done", "Branch", "Started"], rows),
+      table("runs", ["Run", "Status", "Tasks done", "Cost", "Branch", "Started"], rows),
       runs.length > limit && button("Show older runs", showMore),
     );
   };
@@ -56,16 +59,33 @@ function welcome(app) {
 }
 
 /** @param {Api.RunListing} run @param {Api.AttentionItem[]} needs */
-function row({ id, name, status, done, tasks, branch, started_at }, needs) {
+function row(run, needs) {
+  const { id, name, status, reason, done, tasks, branch, merged, started_at } = run;
   const progress = `${number(done)} of ${number(tasks)}`;
   const isWaiting = needs.some((need) => need.run === id);
   return h(
     "tr",
     { "data-key": id },
-    h("td", {}, h("a", { class: "strong", href: link(["runs", id]) }, id), h("small", {}, name)),
-    h("td", {}, isWaiting ? badge("waiting", "Needs you") : badge(status)),
+    h(
+      "td",
+      {},
+      h("a", { class: "strong", href: link(["runs", id]) }, id),
+      h("small", "words", name),
+    ),
+    h(
+      "td",
+      {},
+      isWaiting ? badge("waiting", "Needs you") : badge(status),
+      reason && h("small", "why", capitalized(reason)),
+    ),
     h("td", {}, h("div", "row", meter(progress, [["done", done]], tasks), progress)),
-    h("td", "mono muted", branch ?? "–"),
+    h("td", {}, cost(run)),
+    h(
+      "td",
+      {},
+      h("span", "mono muted words", branch ?? "–"),
+      merged && h("small", {}, MERGED[merged]),
+    ),
     h("td", "muted", time(started_at)),
   );
 }

@@ -3,7 +3,7 @@
 import { h } from "../common/dom.js";
 import { startRun } from "../common/new-run-dialog.js";
 import { openDialog } from "../common/overlays.js";
-import { link, route } from "../common/router.js";
+import { closeTaskLink, link, route } from "../common/router.js";
 
 /** @import { App } from "./shell.js" */
 
@@ -21,6 +21,7 @@ const HELP = [
   ["g a", "Go to Agents"],
   ["g t", "Go to Team"],
   ["← ↑ ↓ →", "Move between the tasks of the graph"],
+  ["↑ ↓ Enter", "Move between the lines of a review, and comment"],
   ["+ - 0", "Zoom the graph in, out, or to fit"],
   ["/", "Filter the list, or write a message"],
   ["Esc", "Close the task"],
@@ -55,8 +56,7 @@ export function listenForShortcuts(app, signal) {
     else if (key === "n" && app.canSteer) startRun(app);
     else if (key === "?") showShortcuts();
     else if (key === "/") focusTextBox();
-    else if (key === "Escape" && route.value.query.has("task"))
-      location.hash = link(route.value.path);
+    else if (key === "Escape" && route.value.query.has("task")) location.hash = closeTaskLink();
     else return;
     event.preventDefault();
   };

@@ -7,11 +7,13 @@ import { loadLive } from "../common/live-updates.js";
 import { Observable } from "../common/observable.js";
 import { toast } from "../common/overlays.js";
 import { route } from "../common/router.js";
-import { button, empty, iconButton, mark } from "../common/widgets.js";
+import { button, empty, iconButton, mark, pageHeader } from "../common/widgets.js";
+import { reviewPage } from "../review/page.js";
 import { runPage } from "../run/page.js";
 import { runsPage } from "../runs/page.js";
 import { teamPage } from "../team/page.js";
 import { listenForShortcuts } from "./keyboard.js";
+import { notifyOfNews } from "./notifications.js";
 import { sidebar } from "./sidebar.js";
 import { brand } from "./sign-in.js";
 
@@ -26,7 +28,9 @@ import { brand } from "./sign-in.js";
  * @property {Observable<Api.AttentionItem[] | null>} needs
  */
 
-/** @type {Map<string, {title: string, build: (app: App, signal: AbortSignal) => HTMLElement}>} */
+/** @typedef {{title: string, build: (app: App, signal: AbortSignal) => HTMLElement}} Page */
+
+/** @type {Map<string, Page>} */
 const PAGES = new Map([
   ["runs", { title: "Runs", build: runsPage }],
   ["attention", { title: "Needs you", build: attentionPage }],
@@ -55,19 +59,21 @@ export function shell(connection, identity, signal, signOut) {
     element.classList.toggle("has-menu", isOpen);
   };
   const showTitle = () => {
-    const [name = "runs", run] = route.value.path;
-    const title = (name === "runs" && run) || PAGES.get(name)?.title || "Not found";
+    const { title } = pageAt(route.value.path);
     const needs = app.needs.value?.length;
     document.title = `${needs ? `(${needs}) ` : ""}${title} · orchestrate`;
     show(waiting, !!needs && h("a", { class: "count", href: "#/attention" }, `${needs} waiting`));
   };
 
-  route.watch(signal, ({ path: [name = "runs", run] }) => {
-    const hadFocus = page.element.contains(document.activeElement);
-    if (name === "runs" && run) page.hold(`runs/${run}`, (life) => runPage(app, run, life));
-    else page.hold(name, (life) => PAGES.get(name)?.build(app, life) ?? notFound());
-    if (hadFocus && document.activeElement === document.body) page.element.focus();
+  let shownKey = "";
+  route.watch(signal, ({ path }) => {
+    const { key, build } = pageAt(path);
+    // The focus follows the person to the new page, and leaves a menu that closes.
+    const movesFocus = key !== shownKey || menu.ariaExpanded === "true";
+    shownKey = key;
     setMenu(false);
+    page.hold(key, (life) => build(app, life));
+    if (movesFocus) page.element.focus();
     showTitle();
   });
   app.needs.watch(signal, showTitle);
@@ -77,7 +83,21 @@ export function shell(connection, identity, signal, signOut) {
     show(banner, state === "lost" && [mark("blocked", "Warning"), words]);
   });
   listenForShortcuts(app, signal);
+  notifyOfNews(app, signal);
   return element;
+}
+
+/** The page at an address. It is built again only when its `key` changes.
+ * @param {string[]} path @returns {Page & {key: string}} */
+function pageAt([name = "runs", run, task]) {
+  if (name === "runs" && run) {
+    return { key: `runs/${run}`, title: run, build: (app, life) => runPage(app, run, life) };
+  }
+  if (name === "review" && run && task) {
+    const [key, title] = [`review/${run}/${task}`, `Review ${task}`];
+    return { key, title, build: (app, life) => reviewPage(app, run, task, life) };
+  }
+  return { key: name, title: "Not found", build: notFound, ...PAGES.get(name) };
 }
 
 /** @param {Connection} connection @param {Api.CallerIdentity} identity @param {AbortSignal} signal */
@@ -99,5 +119,6 @@ function openApp(connection, identity, signal) {
 
 function notFound() {
   const home = h("a", { class: "button", href: "#/" }, "See the runs");
-  return empty("cancelled", "There is no such page", "The link may be incomplete.", home);
+  const advice = empty("cancelled", "There is no such page", "The link may be incomplete.", home);
+  return h("div", "page narrow", pageHeader("Not found", ""), advice);
 }

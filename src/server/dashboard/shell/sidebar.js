@@ -8,6 +8,7 @@ import { link, route } from "../common/router.js";
 import { switchTheme } from "../common/theme.js";
 import { iconButton, mark } from "../common/widgets.js";
 import { showShortcuts } from "./keyboard.js";
+import { notificationButton } from "./notifications.js";
 import { brand } from "./sign-in.js";
 
 /** @import { Child } from "../common/dom.js" */
@@ -40,11 +41,19 @@ export function sidebar(app, signal, signOut) {
     "footer",
     "row",
     h("div", "grow", h("div", "clip", token ?? name), h("small", {}, role)),
+    notificationButton(),
     iconButton("keys", "Keyboard shortcuts", showShortcuts),
     iconButton("theme", "Switch between light and dark", switchTheme),
     iconButton("leave", "Sign out", signOut),
   );
-  return h("div", "sidebar", brand(), newRunButton(app, "button"), nav, footer);
+  return h(
+    "aside",
+    { class: "sidebar", "aria-label": "Sidebar" },
+    brand(),
+    newRunButton(app, "button"),
+    nav,
+    footer,
+  );
 }
 
 /** @param {string[]} path @param {Child} symbol @param {string} label @param {Child} [amount] */
@@ -53,5 +62,5 @@ function entry(path, symbol, label, amount) {
   const isCurrent = path[0] === page && (page !== "runs" || path[1] === run);
   const href = link(path);
   const attributes = { href, "data-key": href, "aria-current": isCurrent && "page" };
-  return h("a", attributes, symbol, h("span", "grow clip", label), amount);
+  return h("a", attributes, symbol, h("span", { class: "grow clip", title: label }, label), amount);
 }

@@ -8,7 +8,7 @@ import { ideasView, queueView } from "./queue-and-ideas.js";
 
 /** @import { App } from "../shell/shell.js" */
 
-/** A run's id starts with a mailCard or a digit, so this cannot collide with one. */
+/** A run's id starts with a letter or a digit, so this cannot collide with one. */
 const PROJECT = "_project";
 
 /** @type {Record<string, (app: App, room: Partial<Api.MailScope>, signal: AbortSignal) => HTMLElement[]>} */

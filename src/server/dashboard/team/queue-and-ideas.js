@@ -1,15 +1,15 @@
 // The Queue and Ideas tabs of the Team page.
 
-import { h, showLog } from "../common/dom.js";
-import { loadLiveInto } from "../common/live-updates.js";
+import { senderName } from "../common/delivery.js";
+import { h } from "../common/dom.js";
+import { withDraft } from "../common/drafts.js";
+import { expiryTimer } from "../common/live-updates.js";
 import { openFormDialog, perform, toastResult } from "../common/overlays.js";
 import { taskLink } from "../common/router.js";
 import { badge, button, empty, field, form, messageBox, submitButton } from "../common/widgets.js";
-import { messageCard, senderName, teamLog } from "./mail-and-chat.js";
+import { messageCard, teamLog } from "./log.js";
 
 /** @import { App } from "../shell/shell.js" */
-
-const MAX_SHOWN = 300;
 
 /** @type {Record<Api.QueueItem["state"], [Api.TaskState, string]>} */
 const ITEM_BADGES = {
@@ -23,19 +23,20 @@ const ITEM_BADGES = {
 /** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function queueView(app, room, signal) {
   const { connection, canSteer } = app;
-  const log = teamLog("Queue");
-  const load = () => connection.get("queue_list", { ...room, all: true });
-  loadLiveInto(log, connection, signal, load, ({ items }) => {
+  const reloadAt = expiryTimer(connection, signal);
+  const load = async (/** @type {number} */ limit) => {
+    const { items } = await connection.get("queue_list", { ...room, all: true });
+    reloadAt(items.map((item) => item.until));
     const doneFirst = items.toSorted(
       (one, other) => Number(other.state === "done") - Number(one.state === "done"),
     );
-    const purpose = "File work that someone must own. Given to an agent, it becomes a task.";
-    showLog(
-      log,
-      doneFirst.slice(-MAX_SHOWN).map((item) => itemCard(app, room, item)),
-      !items.length && empty("inbox", "The queue is empty", purpose),
-    );
-  });
+    const cards = doneFirst.slice(-limit).map((item) => itemCard(app, room, item));
+    return { cards, total: items.length };
+  };
+  const purpose = "File work that someone must own. Given to an agent, it becomes a task.";
+  const log = teamLog("Queue", connection, signal, load, () =>
+    empty("inbox", "The queue is empty", purpose),
+  );
   const to = h("input", {
     name: "to",
     placeholder: "For anyone",
@@ -49,7 +50,7 @@ export function queueView(app, room, signal) {
     messageBox("Work to be done", "What is to be done?"),
     h("div", "row", to, h("small", "grow", "A member or an agent"), submitButton("Add")),
   );
-  return canSteer ? [log, composer] : [log];
+  return canSteer ? [log, withDraft(["queue", room], composer)] : [log];
 }
 
 /** @param {App} app @param {Partial<Api.MailScope>} room @param {Api.QueueItem} item */
@@ -91,26 +92,26 @@ function itemActions({ connection, identity }, room, { id, state, owner, owner_b
         label,
         field(question, h("input", { name, required: true })),
         submit,
+        [method, room, id],
       );
     return button(label, open, { "data-key": label });
   };
   const isOwn = owner === identity.name && [null, identity.token].includes(owner_by);
+  const isHeld = state === "claimed" || state === "offered";
+  const mayTakeAway = isHeld && !isOwn && identity.role === "admin";
   const buttons = [
     (state === "open" || (state === "offered" && isOwn)) && step("Claim", "queue_claim"),
     state === "claimed" && isOwn && step("Mark done", "queue_done"),
-    state === "claimed" &&
-      isOwn &&
+    ((state === "claimed" && isOwn) || mayTakeAway) &&
       stepWith("Hand off", "queue_handoff", "to", "To which member or agent?"),
-    (state === "claimed" || state === "offered") &&
-      isOwn &&
-      stepWith("Decline", "queue_decline", "reason", "Why?"),
+    isHeld && isOwn && stepWith("Decline", "queue_decline", "reason", "Why?"),
+    mayTakeAway && stepWith("Release", "queue_decline", "reason", "Why?"),
   ];
   return buttons.some(Boolean) && h("div", "row wrap", buttons);
 }
 
 /** @param {App} app @param {Partial<Api.MailScope>} room @param {AbortSignal} signal */
 export function ideasView({ connection, canSteer }, room, signal) {
-  const log = teamLog("Ideas");
   const card = (/** @type {Api.Idea} */ { id, from, by, text, item, created_at }) => {
     const promote = () => perform(connection, "stream_promote", { ...room, idea: id });
     const heading = [
@@ -125,18 +126,13 @@ export function ideasView({ connection, canSteer }, room, signal) {
       canSteer && !item && h("div", "row", button("Put in the queue", promote)),
     );
   };
-  loadLiveInto(
-    log,
-    connection,
-    signal,
-    () => connection.get("stream_list", room),
-    ({ ideas }) => {
-      const purpose = "Note what nobody need own or answer yet.";
-      showLog(
-        log,
-        ideas.length ? ideas.slice(-MAX_SHOWN).map(card) : empty("file", "No ideas yet", purpose),
-      );
-    },
+  const load = async (/** @type {number} */ limit) => {
+    const { ideas } = await connection.get("stream_list", room);
+    return { cards: ideas.slice(-limit).map(card), total: ideas.length };
+  };
+  const purpose = "Note what nobody need own or answer yet.";
+  const log = teamLog("Ideas", connection, signal, load, () =>
+    empty("file", "No ideas yet", purpose),
   );
   const composer = form(
     "composer",
@@ -144,5 +140,5 @@ export function ideasView({ connection, canSteer }, room, signal) {
     messageBox("Idea", "Note an idea…"),
     h("div", "row end", submitButton("Add")),
   );
-  return canSteer ? [log, composer] : [log];
+  return canSteer ? [log, withDraft(["idea", room], composer)] : [log];
 }

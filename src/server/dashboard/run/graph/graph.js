@@ -2,9 +2,9 @@
 
 import { h, oncePerFrame, onResize, show } from "../../common/dom.js";
 import { duration } from "../../common/format.js";
-import { route, taskLink } from "../../common/router.js";
+import { link, route, taskLink } from "../../common/router.js";
 import { theme } from "../../common/theme.js";
-import { iconButton, mark } from "../../common/widgets.js";
+import { iconButton, mark, taskName } from "../../common/widgets.js";
 import { Camera } from "./camera.js";
 import { computeLayout, middleOf, overlaps } from "./layout.js";
 import { Painter } from "./painter.js";
@@ -18,6 +18,8 @@ const COMFORTABLE_ZOOM = 0.75;
 /** A larger graph opens as an overview. A smaller one opens legible, even if it must be panned. */
 const MAX_TASKS_TO_OPEN_LEGIBLE = 80;
 const ZOOM_STEP = 1.4;
+/** The node of a final check that has failed. No task's id has a space outside brackets. */
+const FINAL_CHECK = "Final check";
 
 const DIRECTIONS = new Map([
   ["ArrowLeft", [-1, 0]],
@@ -125,14 +127,14 @@ class Graph {
     if (!camera.viewport.width) return;
     if (this.#shape !== state.shape) {
       this.#shape = state.shape;
-      camera.graph = this.#layout = computeLayout([...state.tasks.values()]);
+      camera.graph = this.#layout = computeLayout(verticesOf(state));
       this.#places = new Map(this.#layout.nodes.map((node) => [node.id, node]));
       this.#frame();
     }
     const { view, x, y, zoom } = camera;
     const inView = this.#layout.nodes.filter((node) => overlaps(node, view));
     this.#painter.paintBackdrop(camera, this.#layout, this.#places.get(chosenTask())?.unit);
-    if (zoom < LEGIBLE_ZOOM) this.#painter.paintTasks(inView, state.tasks);
+    if (zoom < LEGIBLE_ZOOM) this.#painter.paintTasks(inView, (id) => statusOf(state, id));
 
     const cursor = this.#places.get(this.#cursor) ?? this.#layout.nodes[0];
     const wanted = new Set(zoom < LEGIBLE_ZOOM ? [] : inView);
@@ -148,29 +150,41 @@ class Graph {
     const stale = new Map(this.#shown);
     for (const place of wanted) {
       const { id, x, y, width, height } = place;
-      const task = this.#state.tasks.get(id);
-      if (!task) continue;
+      const [task, status] = [this.#state.tasks.get(id), statusOf(this.#state, id)];
       stale.delete(id);
-      const caption = this.#state.activityOf(task) || captionOf(task);
-      const look = [task.status, caption, x, y, place === cursor, location.hash].join();
+      const caption = task
+        ? this.#state.activityOf(task) || captionOf(task)
+        : (this.#state.run?.final_check?.failure?.message ?? "");
+      const look = [status, task?.label, caption, x, y, place === cursor, location.hash].join();
       const known = this.#shown.get(id);
       if (known?.look === look) continue;
       const element =
         known?.element ??
         this.#nodes.appendChild(h("a", { class: "node", "data-task": id, draggable: "false" }));
-      element.setAttribute("href", taskLink(this.#state.id, id));
+      element.setAttribute("href", this.#linkTo(id));
       element.style.cssText = `left:${x}px;top:${y}px;width:${width}px;height:${height}px`;
-      element.dataset.state = task.status;
+      element.dataset.state = status;
       element.ariaCurrent = String(id === chosenTask());
       element.tabIndex = place === cursor ? 0 : -1;
       element.title = `${id}\n${caption}`;
-      show(element, mark(task.status), h("b", "clip", id), h("small", "clip", caption));
+      show(
+        element,
+        mark(status),
+        taskName(task ?? { id, group: null }),
+        h("small", "clip", caption),
+      );
       this.#shown.set(id, { element, look });
     }
     for (const [id, { element }] of stale) {
       element.remove();
       this.#shown.delete(id);
     }
+  }
+
+  /** @param {string} id */
+  #linkTo(id) {
+    const run = this.#state.id;
+    return id === FINAL_CHECK ? link(["runs", run, "log"]) : taskLink(run, id);
   }
 
   /** @param {MouseEvent} event */
@@ -180,7 +194,7 @@ class Graph {
     const { left, top } = this.element.getBoundingClientRect();
     const [x, y] = [view.x + (event.x - left) / zoom, view.y + (event.y - top) / zoom];
     const hit = this.#layout.nodes.find((node) => overlaps(node, { x, y, width: 1, height: 1 }));
-    if (hit) location.hash = taskLink(this.#state.id, hit.id);
+    if (hit) location.hash = this.#linkTo(hit.id);
   }
 
   /** @param {KeyboardEvent} event */
@@ -212,6 +226,19 @@ class Graph {
     this.#draw();
     this.#shown.get(best.id)?.element.focus({ preventScroll: true });
   }
+}
+
+/** @param {RunState} state */
+function verticesOf({ tasks, run }) {
+  const all = [...tasks.values()];
+  if (!run?.final_check?.failure) return all;
+  const needed = new Set(all.flatMap((task) => task.needs));
+  return [...all, { id: FINAL_CHECK, needs: [...tasks.keys()].filter((id) => !needed.has(id)) }];
+}
+
+/** @param {RunState} state @param {string} id @returns {Api.TaskState} */
+function statusOf({ tasks }, id) {
+  return tasks.get(id)?.status ?? "failed";
 }
 
 function chosenTask() {

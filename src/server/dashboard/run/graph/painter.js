@@ -54,11 +54,11 @@ export class Painter {
     }
   }
 
-  /** @param {Placed[]} nodes @param {Map<string, Api.TaskStatus>} tasks */
-  paintTasks(nodes, tasks) {
+  /** @param {Placed[]} nodes @param {(id: string) => Api.TaskState} statusOf */
+  paintTasks(nodes, statusOf) {
     let current = "";
     for (const { id, x, y, width, height } of nodes) {
-      const status = tasks.get(id)?.status ?? "pending";
+      const status = statusOf(id);
       if (status !== current) this.#pen.fillStyle = this.#colour(`${status}-fill`);
       current = status;
       this.#pen.fillRect(x, y, width, height);

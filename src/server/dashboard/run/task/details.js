@@ -1,18 +1,14 @@
 // The panes of a task that show its checks, its receipt and its prompt.
 
 import { h } from "../../common/dom.js";
-import { duration, number } from "../../common/format.js";
+import { capitalized, duration, number } from "../../common/format.js";
+import { copy } from "../../common/overlays.js";
 import { taskLink } from "../../common/router.js";
-import { empty, mark, time } from "../../common/widgets.js";
+import { empty, iconButton, logTail, mark, output, section, time } from "../../common/widgets.js";
 
 /** @import { Child } from "../../common/dom.js" */
 
 const MAX_NEEDS = 50;
-
-/** @param {string} title @param {Child} body */
-function section(title, body) {
-  return h("section", { class: "stack tight", "data-key": title }, h("h3", "caption", title), body);
-}
 
 /** @param {string} title @param {Child[]} items */
 function listed(title, items) {
@@ -38,20 +34,61 @@ function changedChecks(changed) {
   ]);
 }
 
-/** @param {Api.TaskDetail} task */
-export function checks({ checks, log_tail, unchecked, changed_checks }) {
+/** @param {string[]} hosts */
+function refusedHosts(hosts) {
+  if (!hosts.length) return null;
+  const where =
+    "To allow them, add this under [workspace] in the plan, or to the agent in agents.toml:";
+  const line = `hosts = [${hosts.map((host) => JSON.stringify(host)).join(", ")}]`;
+  const copyLine = iconButton("copy", "Copy the line", () => copy(line));
+  return section(
+    "Hosts that the sandbox refused",
+    h("p", "muted", where),
+    h("div", "row top", h("pre", "block grow", line), copyLine),
+  );
+}
+
+/** What failed, and the lines of its output that say why.
+ * @param {string} message @param {string | null | undefined} excerpt */
+export function failureNotice(message, excerpt) {
+  const attributes = { class: "failure notice stack tight", "data-state": "failed" };
+  return h("div", attributes, h("p", "words", capitalized(message)), excerpt && output(excerpt));
+}
+
+/** Each run of the task's checks. The row of one that failed opens its output.
+ * @param {Api.TaskDetail} task */
+export function checkRuns({ checks, unchecked }) {
   const none = unchecked
     ? "The plan gives this task no check, so only the agent vouches for it."
-    : "None of its own has run. Checks of the branch are in the run's results.";
-  const row = (/** @type {Api.TimedCheck} */ { at, command, passed, flaky, millis }) => [
-    mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
-    h("span", "mono grow", command),
-    h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),
-  ];
+    : "None of its own has run. Checks of the branch are in the run's log.";
+  const row = (/** @type {Api.TimedCheck} */ check) => {
+    const { at, command, passed, flaky, millis } = check;
+    const cells = [
+      mark(passed ? "done" : "failed", passed ? "passed" : "failed"),
+      h("span", "mono grow", command),
+      h("small", "fixed", flaky && "flaky · ", `${duration(millis / 1000)} · `, time(at)),
+    ];
+    if (!check.output) return cells;
+    return h("details", "grow", h("summary", {}, cells), h("pre", "block", check.output));
+  };
+  return listed("Checks", checks.map(row)) || section("Checks", h("p", "muted", none));
+}
+
+/** @param {Api.TaskDetail} task */
+export function checks(task) {
+  const escalation = (/** @type {Api.Escalation} */ { from, to, failure, ref }) =>
+    h(
+      "span",
+      {},
+      h("b", {}, `From ${from.join(", ")} to ${to.join(", ")}: `),
+      failure.message,
+      ref && [". The failed work is at ", code(ref)],
+    );
   return [
-    changedChecks(changed_checks),
-    listed("Checks", checks.map(row)) || section("Checks", h("p", "muted", none)),
-    log_tail && section("End of the log", h("pre", "block", log_tail)),
+    changedChecks(task.changed_checks),
+    checkRuns(task),
+    listed("Escalations", task.escalations.map(escalation)),
+    task.log_tail && section("End of the log", logTail(task.log_tail)),
   ];
 }
 
@@ -80,6 +117,7 @@ export function receipt({ receipt, changed_checks }) {
       ),
     ]),
     changedChecks(changed_checks),
+    refusedHosts(receipt.sandbox?.refused_hosts ?? []),
     listed("Claims, not confirmed", receipt.claims),
     listed("Open questions", receipt.open_questions),
     listed("Files", [...files.map(code), more_files > 0 && `and ${number(more_files)} more`]),
@@ -102,6 +140,6 @@ export function promptPane({ title, prompt, outputs, needs, branch }, run) {
       "Outputs",
       outputs.map((path) => h("span", "mono", path)),
     ),
-    branch && section("Branch", h("p", "mono", branch)),
+    branch && section("Branch", h("p", "mono words", branch)),
   ];
 }

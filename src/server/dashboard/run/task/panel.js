@@ -1,25 +1,17 @@
 // The panel of one task: its status, its open requests, its panes, and a box to write to it.
 
-import { attentionCard } from "../../attention/page.js";
+import { attentionCard } from "../../attention/card.js";
 import { every, h, Slot, show } from "../../common/dom.js";
 import { cost, duration, tokens } from "../../common/format.js";
 import { icon } from "../../common/icons.js";
 import { loadLiveInto } from "../../common/live-updates.js";
-import { openFormDialog, perform, toastResult } from "../../common/overlays.js";
-import { link, route, taskLink } from "../../common/router.js";
-import {
-  badge,
-  button,
-  checkbox,
-  empty,
-  facts,
-  form,
-  messageBox,
-  submitButton,
-  tabs,
-} from "../../common/widgets.js";
-import { diffView } from "../diff.js";
-import { checks, promptPane, receipt } from "./details.js";
+import { confirmAndPerform } from "../../common/overlays.js";
+import { closeTaskLink, route, taskLink } from "../../common/router.js";
+import { badge, button, empty, facts, tabs } from "../../common/widgets.js";
+import { diffView } from "../diff/patch-view.js";
+import { goOn } from "../going-on.js";
+import { checks, failureNotice, promptPane, receipt } from "./details.js";
+import { composer, FINAL_STATES, sentMessages } from "./messages.js";
 import { transcriptView } from "./transcript.js";
 
 /** @import { Child } from "../../common/dom.js" */
@@ -27,7 +19,6 @@ import { transcriptView } from "./transcript.js";
 /** @import { App } from "../../shell/shell.js" */
 /** @typedef {(app: App, state: RunState, id: string, signal: AbortSignal) => HTMLElement} Pane */
 
-const FINAL_STATES = ["done", "failed", "skipped", "cancelled"];
 const RETRYABLE_STATES = ["failed", "blocked", "cancelled"];
 
 /** @type {Record<string, Pane>} */
@@ -61,45 +52,34 @@ export function taskPanel(app, state, id, signal) {
       "a",
       {
         class: "button quiet square",
-        href: link(route.value.path),
+        href: closeTaskLink(),
         "aria-label": "Close the task",
       },
       icon("close"),
     );
     show(foot, task && app.canSteer && composer(app, state.id, task));
     if (!task) {
-      show(head, h("header", "row", h("h2", "grow clip", id), close));
+      show(head, h("header", "row top", h("h2", "grow words", id), close));
       return pane.hold("", () => empty("cancelled", "No such task", "The plan may have changed."));
     }
     const names = Object.keys(PANES);
     const chosen = names.find((name) => name === route.value.query.get("pane")) ?? names[0];
     const needs =
       app.needs.value?.filter((need) => need.run === state.id && need.task === id) ?? [];
-    const canCancel = app.canSteer && !FINAL_STATES.includes(task.status);
+    const title = h(
+      "div",
+      "row wrap grow",
+      h("h2", "words", id),
+      badge(task.status),
+      app.canSteer && h("div", "row wrap push", actions(app, state.id, task)),
+    );
     show(
       head,
-      h(
-        "header",
-        "row",
-        h("h2", { class: "clip", title: id }, id),
-        badge(task.status),
-        h("span", "grow"),
-        app.canSteer &&
-          RETRYABLE_STATES.includes(task.status) &&
-          button(
-            "Retry task",
-            () => perform(app.connection, "retry", { run: state.id, task: id }),
-            { "data-key": "retry" },
-          ),
-        canCancel &&
-          button("Cancel task", () => cancel(app, state.id, id), { class: "button quiet" }),
-        close,
-      ),
+      h("h1", "task-run caption clip", state.id),
+      h("header", "row top", title, close),
       factsOf(task, state.secondsOf(task)),
       needs.map((need) => attentionCard(app, need, false)),
-      task.error &&
-        !needs.length &&
-        h("p", { class: "notice words reason", "data-state": task.status }, task.error),
+      !needs.length && errorOf(task),
       tabs("Panes of the task", names, chosen, (name) => taskLink(state.id, id, name)),
     );
     pane.hold(chosen, (life) => PANES[chosen](app, state, id, life));
@@ -113,7 +93,8 @@ export function taskPanel(app, state, id, signal) {
   );
 
   const attributes = { class: "task", "aria-label": `Task ${id}`, tabindex: -1 };
-  const element = h("section", attributes, head, pane.element, foot);
+  const sent = sentMessages(app, state.id, id, signal);
+  const element = h("section", attributes, head, pane.element, sent, foot);
   queueMicrotask(() => element.focus({ preventScroll: true }));
   return element;
 }
@@ -136,36 +117,22 @@ function factsOf(task, seconds) {
   ]);
 }
 
-/** @param {App} app @param {string} run @param {string} task */
-function cancel({ connection }, run, task) {
-  const effect = h("p", {}, "The tasks that need it will not run. Its work so far is kept.");
-  openFormDialog(`Cancel ${task}?`, "Cancel the task", effect, async () =>
-    toastResult(await connection.mutate("cancel", { run, task })),
-  );
+/** @param {Api.TaskStatus} task */
+function errorOf({ status, error, error_excerpt }) {
+  if (!error) return null;
+  if (status === "failed") return failureNotice(error.split("\n")[0], error_excerpt);
+  return h("p", { class: "notice words reason", "data-state": status, tabindex: 0 }, error);
 }
 
 /** @param {App} app @param {string} run @param {Api.TaskStatus} task */
-function composer({ connection }, run, { id: task, status, agent, can_hear }) {
-  const hasEnded = FINAL_STATES.includes(status);
-  // A task that never started has no session to go on with.
-  if (!can_hear || (hasEnded && !agent)) return null;
-  const send = (/** @type {Record<string, string>} */ { text, now }) => {
-    const params = { run, task, text, now: Boolean(now), follow_up: hasEnded };
-    return perform(connection, "send", params, `Sent to ${task}.`);
-  };
-  const hint = hasEnded
-    ? "The task goes on. New work is checked and landed."
-    : "It is read when the turn ends.";
-  return form(
-    "composer",
-    send,
-    messageBox("Message to the task", hasEnded ? "Ask for more work…" : `Write to ${task}…`),
-    h(
-      "div",
-      "row",
-      h("small", "grow", hint),
-      status === "running" && checkbox("now", "Interrupt"),
-      submitButton(hasEnded ? "Follow up" : "Send"),
-    ),
-  );
+function actions({ connection }, run, { id: task, status }) {
+  const effect = "The tasks that need it will not run. Its work so far is kept.";
+  const words = { title: `Cancel ${task}?`, effect, verb: "Cancel the task" };
+  const cancel = () => confirmAndPerform(connection, words, "cancel", { run, task });
+  const retry = () => goOn(connection, run, "retry", { task });
+  return [
+    RETRYABLE_STATES.includes(status) && button("Retry task", retry, { "data-key": "retry" }),
+    !FINAL_STATES.includes(status) &&
+      button("Cancel task", cancel, { class: "button quiet", "data-key": "cancel" }),
+  ];
 }

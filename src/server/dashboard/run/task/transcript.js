@@ -1,13 +1,15 @@
 // A task's live transcript: its prompts, replies and tool calls.
 
 import { h, oncePerFrame, show, showLog } from "../../common/dom.js";
-import { empty, errorMessage, loading, mark, time } from "../../common/widgets.js";
+import { empty, errorMessage, loading, mark, output, time } from "../../common/widgets.js";
 
 /** @import { RunState } from "../state.js" */
 /** @import { App } from "../../shell/shell.js" */
 
 /** Anything longer starts folded. */
 const MAX_UNFOLDED_LENGTH = 900;
+/** The server sends no more than this many. */
+const MAX_REMARKS = 300;
 
 /** @type {Map<string | undefined, Api.TaskState>} */
 const TOOL_STATES = new Map([
@@ -29,6 +31,14 @@ export function transcriptView({ connection }, state, task, signal) {
     const silence = "What the task is told, says and does appears here as it happens.";
     showLog(
       element,
+      remarks.length >= MAX_REMARKS &&
+        h(
+          "small",
+          {},
+          "These are the latest. ",
+          h("code", {}, "orchestrate transcript"),
+          " has the rest.",
+        ),
       remarks.length ? entriesOf(remarks) : empty("team", "Nothing said yet", silence),
     );
   });
@@ -88,7 +98,7 @@ function entryOf({ at, kind, text, call, status }) {
       );
     case "output":
       return call
-        ? folded("Output", h("pre", "block", text), text.length <= MAX_UNFOLDED_LENGTH)
+        ? folded("Output", output(text), text.length <= MAX_UNFOLDED_LENGTH)
         : h("pre", "block", text);
     default:
       return h("p", "reply words", text.trim());
