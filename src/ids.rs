@@ -77,6 +77,30 @@ impl RunId {
         format!("{}/{}", self.task_branch_prefix(), task.escaped())
     }
 
+    /// The prefix of the branches that a rebase builds. They take the place of the run's branches when it has passed.
+    pub fn staging_prefix(&self) -> String {
+        format!("orchestrate-rebase/{self}")
+    }
+
+    /// The staging branch for a task's own branch, or with `None` for the run's.
+    pub fn staging_branch(&self, task: Option<&TaskId>) -> String {
+        match task {
+            Some(task) => format!("{}/tasks/{}", self.staging_prefix(), task.escaped()),
+            None => format!("{}/run", self.staging_prefix()),
+        }
+    }
+
+    /// The prefix of the refs that keep the tips which rebases have replaced.
+    pub fn old_tips_prefix(&self) -> String {
+        format!("refs/orchestrate/_before-rebase/{self}")
+    }
+
+    /// The ref that keeps `tip`, which a task's own branch, or with `None` the run's, had before a rebase.
+    pub fn old_tip_ref(&self, task: Option<&TaskId>, tip: &Oid) -> String {
+        let task = task.map(|task| format!("{}/", task.escaped())).unwrap_or_default();
+        format!("{}/{task}{}", self.old_tips_prefix(), tip.short())
+    }
+
     /// The ref under which the run's record is pushed to a git remote.
     pub fn state_ref(&self) -> String {
         format!("refs/orchestrate/_state/{self}")
@@ -109,11 +133,16 @@ impl RunId {
 
     /// Makes a valid id such as `login-3` from any plan name.
     pub fn numbered(plan_name: &str, number: impl fmt::Display) -> Self {
+        Self(format!("{}-{number}", Self::named(plan_name)).into())
+    }
+
+    /// Makes a valid id such as `login` from any plan name.
+    pub fn named(plan_name: &str) -> Self {
         let words = plan_name.split(|character: char| !character.is_alphanumeric());
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
         let stem: String = words.join("-").to_lowercase().chars().take(24).collect();
         let stem = if stem.is_empty() { "run" } else { stem.trim_end_matches('-') };
-        Self(format!("{stem}-{number}").into())
+        Self(stem.into())
     }
 }
 
@@ -198,6 +227,31 @@ impl Oid {
 /// A short hash of `bytes`, as sixteen hex digits. It is stored, so it must be the same in every version.
 pub fn short_hash(bytes: &[u8]) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
+}
+
+/// Fails if `name` is not allowed as the name of a task's own branch.
+pub fn validate_branch_name(name: &str) -> Result<(), String> {
+    let is_forbidden =
+        |it: char| it.is_control() || it.is_whitespace() || "\\~^:?*[{}".contains(it);
+    let is_bad_part = |part: &str| {
+        part.is_empty()
+            || part.len() > 2 * MAX_NAME_BYTES
+            || part.starts_with(['.', '-'])
+            || part.ends_with(".lock")
+    };
+    let first = name.split('/').next().unwrap_or_default();
+    if name.contains(is_forbidden)
+        || name.contains("..")
+        || name.ends_with('.')
+        || name.split('/').any(is_bad_part)
+        || ["@", "HEAD", "refs"].contains(&first)
+    {
+        Err(format!("{name:?} is not a name that git allows for a branch"))
+    } else if ["orchestrate", "orchestrate-rebase"].contains(&first) {
+        Err(format!("the branches under `{first}/` are reserved for runs; choose another prefix"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Fails if `id` is not allowed as the id of a task.

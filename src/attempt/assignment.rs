@@ -40,6 +40,7 @@ pub struct Assignment {
     pub vars: BTreeMap<String, String>,
     pub workspace: WorkspaceSettings,
     pub reruns: u32,
+    pub is_recurring: bool,
     pub check_states: Vec<(CheckKey, SharedCheckState)>,
     /// The checks of `[merge]` and of other tasks, which its work must not weaken either.
     pub guarded_checks: Vec<Check>,

@@ -48,6 +48,7 @@ pub async fn run_attempt(
         (SeatPurpose::List, _) => jobs::list::run(attempt).await,
         (SeatPurpose::Review, _) => jobs::review::run(attempt).await,
         (SeatPurpose::Recheck, _) => jobs::recheck::run(attempt).await,
+        (SeatPurpose::SkipCheck, _) => jobs::skip_check::run(attempt).await,
         (SeatPurpose::Consult, _) => jobs::consult::run(attempt).await,
     };
     if let Some(failure) = result.as_ref().err().and_then(|error| error.failure_to_log()) {

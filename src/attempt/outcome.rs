@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::state::Attempt;
 use crate::event::{CheckFault, Failure, Receipt, TaskEvent};
+use crate::ids::Oid;
 use crate::plan::{Task, TaskParts};
 use crate::process::StepError;
 
@@ -21,6 +22,11 @@ pub enum AttemptOutcome {
     },
     /// The task's checks pass on the tip, so it has nothing to do.
     StillPasses,
+    SkipChecked {
+        command: String,
+        passed: bool,
+        base: Option<Oid>,
+    },
     /// The task had landed, and its checks fail on the tip.
     NoLongerPasses(Failure),
     /// The agent's reply to the user's question.
@@ -55,6 +61,9 @@ impl AttemptOutcome {
             }
             Self::StillPasses => {
                 TaskEvent::TaskLanded { commit: None, spec: task.spec.hash(), position: None }
+            }
+            Self::SkipChecked { command, passed, base } => {
+                TaskEvent::SkipChecked { command, passed, base }
             }
             Self::NoLongerPasses(failure) => TaskEvent::TaskReopened { failure: Some(failure) },
             Self::Answered(reply) => TaskEvent::TurnEnded { reply },

@@ -281,7 +281,7 @@ fn handoffs_text(handoffs: &[Handoff]) -> Option<String> {
 
 fn earlier_work_section(progress: &TaskProgress, inputs: &PromptInputs) -> Option<String> {
     let mut notes = Vec::new();
-    if progress.has_landed() {
+    if progress.has_landed() && progress.landing != LandingHistory::Rebasing {
         notes.push(
             "An earlier run of this task has landed. Change only what is \
              still needed, which may be nothing."
@@ -310,6 +310,7 @@ fn escalation_section(progress: &TaskProgress, is_shared: bool) -> Option<String
     };
     let latest = &escalations[escalations.len().saturating_sub(MAX_ESCALATIONS_LISTED)..];
     let state = match progress.landing {
+        LandingHistory::Rebasing => "Its work is in place.",
         _ if is_shared => "What it changed is still in the folder.",
         LandingHistory::Fixing => {
             "Your worktree holds the branch with all that has landed. Mend that."
@@ -361,6 +362,12 @@ fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) 
             }
         };
         ("Your work passes only with changed checks", request)
+    } else if progress.tries.is_repairing() && progress.landing == LandingHistory::Rebasing {
+        (
+            "Your work does not fit the new base",
+            "The project has moved on since you did this task. Your worktree holds your change \
+             merged with its new state. Make the two work together, and keep what the others did.",
+        )
     } else if progress.tries.is_repairing() {
         (
             "Your work does not fit what has landed since",

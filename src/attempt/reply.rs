@@ -1,5 +1,5 @@
 //! Parses an agent's final reply for the other steps of an attempt: `BLOCKED:` and the other marker lines, a
-//! reviewer's verdict, a planner's TOML, and the headings of a receipt. Does no I/O.
+//! reviewer's verdict, and a planner's TOML. Does no I/O.
 
 use crate::event::Receipt;
 use crate::plan::Task;
@@ -8,8 +8,6 @@ use crate::text;
 /// How much of a reply is stored, unless it is a planner's.
 pub const MAX_REPLY_BYTES: usize = 16 << 10;
 pub const MAX_PLAN_REPLY_BYTES: usize = 512 << 10;
-const MAX_SUMMARY_BYTES: usize = 2000;
-const MAX_ITEMS: usize = 10;
 
 /// Makes the reply printable and shortens it for storage. A `BLOCKED:` question is kept even if its line was cut.
 pub fn for_storage(reply: &str, max_bytes: usize) -> String {
@@ -93,46 +91,9 @@ pub fn toml_block(reply: &str) -> Result<String, &'static str> {
     Ok(block(&end))
 }
 
-/// Fills in the parts of a receipt that come from the agent's reply. A free-form reply becomes the summary.
+/// Fills in the parts of a receipt that come from the reply. The output of a command is all summary.
 pub fn parse_receipt(reply: &str, task: &Task) -> Receipt {
-    if task.is_command() {
-        return Receipt {
-            summary: text::truncate_middle(reply, MAX_SUMMARY_BYTES),
-            ..Receipt::default()
-        };
-    }
-    const HEADINGS: [&str; 4] = ["summary", "files", "open questions", "verified"];
-    let mut parts = HEADINGS.map(|_| Vec::new());
-    let mut current = 0;
-    for line in reply.lines() {
-        let (label, rest) = line.split_once(':').unwrap_or((line, ""));
-        let label = label.trim_matches(['#', '*', ' ']).to_lowercase();
-        match HEADINGS.iter().position(|heading| *heading == label) {
-            Some(heading) => {
-                current = heading;
-                parts[current].push(rest.trim_start_matches(['*', ' ']));
-            }
-            None => parts[current].push(line),
-        }
-    }
-    // Its list of files is dropped: git has the true one.
-    let [summary, _, questions, claims] = parts;
-    let summary = text::truncate_middle(summary.join("\n").trim(), MAX_SUMMARY_BYTES);
-    Receipt {
-        summary,
-        open_questions: list_items(&questions),
-        claims: list_items(&claims),
-        ..Receipt::default()
-    }
-}
-
-fn list_items(lines: &[&str]) -> Vec<String> {
-    let items =
-        lines.iter().map(|line| text::one_line(line.trim_start_matches(['-', '*', ' ']), 400));
-    let says_none = |item: &str| {
-        ["", "none", "nothing", "n/a"].contains(&item.to_lowercase().trim_end_matches('.'))
-    };
-    items.filter(|item| !says_none(item)).take(MAX_ITEMS).collect()
+    if task.is_command() { Receipt::from_output(reply) } else { Receipt::from_reply(reply) }
 }
 
 /// The lines outside fenced code blocks. Inside one, an agent may only be quoting.

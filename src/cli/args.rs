@@ -17,7 +17,7 @@ use super::report_flags::ReportFlags;
 use super::run_args::{RequestTarget, RunAndTask, RunArg, RunFlag};
 use super::shared_args::{AgentsFileArg, PlanInputs, Subcommands, WithJson};
 use crate::cluster::Nats;
-use crate::daemon::{ResumeRun, RunLimits};
+use crate::daemon::{RebaseRun, ResumeRun, RunLimits};
 use crate::ids::RunId;
 use crate::ops::GraphFormat;
 
@@ -44,6 +44,20 @@ pub enum CliCommand {
         run: RunArg,
         #[command(flatten)]
         options: ResumeRun,
+        #[command(flatten)]
+        reports: ReportFlags,
+        #[command(flatten)]
+        nats: Nats,
+    },
+    /// Move a run onto a newer base, and check it there
+    ///
+    /// A commit that conflicts or fails a check goes back to its author, and one that the base has
+    /// already is left out. The branch moves only if all goes well, and its old tip stays at a ref.
+    Rebase {
+        #[command(flatten)]
+        run: RunArg,
+        #[command(flatten)]
+        options: RebaseRun,
         #[command(flatten)]
         reports: ReportFlags,
         #[command(flatten)]
@@ -205,6 +219,9 @@ pub enum CliCommand {
     Cancel {
         #[command(flatten)]
         target: RunAndTask,
+        /// Give the task up, also one that has failed, so that the run can succeed without it
+        #[arg(long)]
+        drop: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -249,7 +266,7 @@ pub enum CliCommand {
     Detached,
     /// Remove the worktrees, work refs and records of finished runs; branches stay
     Clean {
-        /// [default: every run]
+        /// [default: every run whose branches are merged or deleted]
         #[arg(conflicts_with = "run_flag")]
         run: Option<RunId>,
         #[command(flatten)]
@@ -258,6 +275,9 @@ pub enum CliCommand {
         /// project's caches and learned hosts
         #[arg(long)]
         force: bool,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Print the JSON schema of plan.toml or agents.toml, for an editor
     Schema {

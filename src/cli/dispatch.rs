@@ -36,6 +36,12 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
                 runner::resume(&project, &options, reports.invocation(nats.if_given())).await?;
             return Ok(reports.finish_run(&ended));
         }
+        CliCommand::Rebase { run, mut options, reports, nats } => {
+            options.run = run.run().map(|run| run.to_string());
+            let ended =
+                runner::rebase(&project, &options, reports.invocation(nats.if_given())).await?;
+            return Ok(reports.finish_run(&ended));
+        }
         CliCommand::Demo { dir, agent, limits, reports } => {
             return demo::run(dir, agent.as_deref(), limits, &reports).await;
         }
@@ -110,10 +116,10 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             let split = flag.split(&[run, name], &["NAME"])?;
             return decisions::signal(&client(), split, json).await;
         }
-        CliCommand::Cancel { target, json } => {
+        CliCommand::Cancel { target, drop, json } => {
             let (run, task) = target.resolve()?;
             let run = run.map(|run| run.to_string());
-            return perform_and_print(&client(), ops::Cancel { run, task }, json).await;
+            return perform_and_print(&client(), ops::Cancel { run, task, drop }, json).await;
         }
         CliCommand::Retry { target, like, json } => {
             let (run, task) = target.resolve()?;
@@ -139,9 +145,9 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Workers(command) => workers::list_or_drain(command).await?,
         CliCommand::Detached => detach::run_detached(&project).await?,
         CliCommand::Mcp => mcp::serve(OpClient::for_mcp_server(project)).await?,
-        CliCommand::Clean { run, flag, force } => {
+        CliCommand::Clean { run, flag, force, dry_run } => {
             let run = run.or(flag.value).map(|run| run.to_string());
-            let lines = local.perform(ops::CleanRuns { run, force }).await?.lines;
+            let lines = local.perform(ops::CleanRuns { run, force, dry_run }).await?.lines;
             print(&if lines.is_empty() {
                 "There is nothing to clean.".into()
             } else {

@@ -14,7 +14,7 @@ use crate::job_channel::{PermissionAnswer, PermissionQuestion, StopLevel};
 use crate::pool::Unavailability;
 use crate::progress::TaskMailbox;
 
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
 /// The broadcast topics, on which a message may be lost. [`worker_topic`] names one more for each worker.
 pub const HEARTBEAT_TOPIC: &str = "presence";

@@ -21,6 +21,6 @@ pub use handle::{DaemonHandle, HostCommand, stopping_error};
 pub use lock::{DaemonAddress, DaemonLock, address, checkout_name, file_path, lock};
 pub use own_thread::run_on_own_thread;
 pub use pool_status::{AgentInRuns, AgentState, PoolStatus};
-pub use start_request::{ResumeRun, RunLimits, StartRequest, StartRun, parse_run_id};
+pub use start_request::{RebaseRun, ResumeRun, RunLimits, StartRequest, StartRun, parse_run_id};
 pub use start_stop::{STOP_TIMEOUT, start, stop};
 pub use tokens::owner_token;

@@ -117,6 +117,40 @@ pub struct ResumeRun {
     pub limits: RunLimits,
 }
 
+/// Move a run onto a newer base. Its commits are checked again, and one that no longer fits goes back to its author
+#[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[command(about = None, long_about = None)]
+pub struct RebaseRun {
+    #[arg(skip)]
+    pub run: Option<String>,
+    /// The new base [default: where the branch that the run started from now is]
+    #[arg(long, value_name = "REF")]
+    pub onto: Option<String>,
+    /// Give up a rebase that has not finished
+    #[arg(long, conflicts_with = "onto")]
+    pub abort: bool,
+    #[arg(long = "agents", value_name = "FILE")]
+    #[arg(help = "The agents file [default: the one that the run used]")]
+    #[serde(skip)]
+    pub agents_file: Option<PathBuf>,
+    #[arg(long, help = "Fetch the run from this git remote, and push it there with a lease")]
+    #[serde(skip)]
+    pub remote: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub limits: RunLimits,
+}
+
+impl RebaseRun {
+    /// The options that it shares with `resume`.
+    pub fn as_resume(&self) -> ResumeRun {
+        let (run, agents_file, remote) =
+            (self.run.clone(), self.agents_file.clone(), self.remote.clone());
+        ResumeRun { run, agents_file, remote, limits: self.limits, ..ResumeRun::default() }
+    }
+}
+
 // The limits of one invocation of `run` or `resume`. A doc comment here would describe those commands.
 #[derive(Args, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -156,6 +190,7 @@ impl Default for RunLimits {
 pub enum StartRequest {
     Run(Box<StartRun>),
     Resume(ResumeRun),
+    Rebase(RebaseRun),
 }
 
 impl StartRequest {
@@ -168,13 +203,16 @@ impl StartRequest {
         match self {
             Self::Run(run) => &mut run.limits,
             Self::Resume(resume) => &mut resume.limits,
+            Self::Rebase(rebase) => &mut rebase.limits,
         }
     }
 
     pub fn resumed_run(&self) -> Result<Option<RunId>> {
         match self {
             Self::Run(_) => Ok(None),
-            Self::Resume(resume) => resume.run.as_deref().map(parse_run_id).transpose(),
+            Self::Resume(ResumeRun { run, .. }) | Self::Rebase(RebaseRun { run, .. }) => {
+                run.as_deref().map(parse_run_id).transpose()
+            }
         }
     }
 }

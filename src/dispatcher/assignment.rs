@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::attempt::{Assignment, Handoff};
-use crate::event::SeatPurpose;
+use crate::event::{ReplayStep, SeatPurpose};
 use crate::ids::TaskId;
-use crate::merge_queue::MergeCandidate;
+use crate::merge_queue::{CandidateBranch, MergeCandidate, ReplayBatch};
 use crate::plan::{SpendLimit, Task};
-use crate::schedule::{Schedule, TaskEntry, TaskPhase};
+use crate::schedule::{Rebase, Schedule, TaskEntry, TaskPhase};
 
 const MAX_NEIGHBOURS: usize = 10;
+const MAX_REPLAY_BATCH: usize = 64;
 
 /// The assignment of `ask --wake`: the task's agent answers `question`, and changes nothing.
 pub fn build_question(schedule: &Schedule, task: &TaskId, question: &str) -> Assignment {
@@ -39,15 +40,6 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         },
         receipt: need.progress.receipt.clone(),
     };
-    let mut starts_from = Vec::from_iter(origin.git.as_ref().map(|git| git.branch.clone()));
-    if plan.deliver.per_task {
-        let has_branch = |entry: &TaskEntry| !entry.progress.commits.is_empty();
-        let built_on = [entry]
-            .into_iter()
-            .chain(ancestors(schedule, entry, has_branch))
-            .filter(|entry| has_branch(entry));
-        starts_from.extend(built_on.map(|entry| origin.run.task_branch(entry.task.public_id())));
-    }
     let is_neighbour = |other: &&TaskEntry| {
         other.task.public_id() != entry.task.public_id() && !other.task.has_parts()
     };
@@ -63,9 +55,9 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         task: entry.task.clone(),
         duty,
         branch: schedule.branch_of(entry.task.public_id()).unwrap_or_default(),
-        starts_from,
+        starts_from: schedule.starting_branches(entry),
         base: None,
-        untouched_base: origin.git.as_ref().map(|git| git.base.clone()),
+        untouched_base: schedule.working_base().cloned(),
         guarded: Vec::new(),
         sharers: if plan.workspace.shared {
             possible_neighbours(schedule, task)
@@ -81,6 +73,7 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
         vars: if duty == SeatPurpose::List { plan.vars.clone() } else { Default::default() },
         workspace: plan.workspace.clone(),
         reruns: plan.merge.reruns,
+        is_recurring: plan.recurring,
         check_states: schedule.check_states(&entry.task),
         guarded_checks: merge_checks
             .into_iter()
@@ -111,39 +104,47 @@ pub fn build_assignment(schedule: &Schedule, task: &TaskId, duty: SeatPurpose) -
 /// All that the merge queue needs to know about a task.
 pub fn build_candidate(schedule: &Schedule, entry: &TaskEntry) -> MergeCandidate {
     let held = if schedule.plan().deliver.per_task {
-        ancestors(schedule, entry, |_| false)
+        schedule.ancestors(entry, |_| false)
     } else {
         Vec::new()
     };
     let inherited = held
         .into_iter()
         .filter(|need| need.task.for_each.is_none())
-        .flat_map(|need| need.task.checks());
+        .flat_map(|need| need.task.checks_for(need.progress.may_have_changes()));
+    let (task, rebase) = (&entry.task.id, schedule.rebase());
     MergeCandidate {
         task: entry.task.clone(),
         progress: entry.progress.clone(),
+        branch: CandidateBranch {
+            name: schedule.branch_of(task).unwrap_or_default(),
+            landing: schedule.landing_branch(Some(task)).unwrap_or_default(),
+            starts_from: schedule.starting_branches(entry),
+            is_named: entry.delivery.branch.is_some(),
+            is_closed: entry.delivery.is_closed,
+        },
         inherited_checks: inherited.collect(),
+        is_in_rebase: rebase.is_some(),
+        replaces: rebase.and_then(|rebase| rebase.commit_in_repair(entry)).cloned(),
     }
 }
 
-/// All tasks that a task builds on. The search does not go past a task for which `stops_at` is true.
-fn ancestors<'a>(
-    schedule: &'a Schedule,
-    entry: &'a TaskEntry,
-    stops_at: impl Fn(&TaskEntry) -> bool,
-) -> Vec<&'a TaskEntry> {
-    let mut found = Vec::new();
-    let mut seen = HashSet::new();
-    let mut unvisited = vec![entry];
-    while let Some(entry) = unvisited.pop() {
-        let needs = entry.task.spec.needs.iter().chain(entry.parts.iter().flatten());
-        for need in needs.filter(|need| seen.insert(*need)).filter_map(|need| schedule.entry(need))
-        {
-            found.push(need);
-            unvisited.extend((!stops_at(need)).then_some(need));
-        }
+/// The next commits of `rebase`, as far as they are of one branch.
+pub fn build_replay_batch(schedule: &Schedule, rebase: &Rebase) -> ReplayBatch {
+    let steps = rebase.remaining_steps();
+    let owner = steps.first().and_then(|step| step.owner.as_ref());
+    let with_author = |step: &ReplayStep| {
+        let author = step.task.as_ref().and_then(|task| schedule.entry(task));
+        let author = author.filter(|entry| entry.phase() == TaskPhase::Done);
+        (step.commit.clone(), author.map(|entry| build_candidate(schedule, entry)))
+    };
+    let of_branch = steps.iter().take(MAX_REPLAY_BATCH).take_while(|it| it.owner.as_ref() == owner);
+    ReplayBatch {
+        owner: owner
+            .and_then(|it| schedule.entry_or_removed(it))
+            .map(|it| build_candidate(schedule, it)),
+        commits: of_branch.map(with_author).collect(),
     }
-    found
 }
 
 /// The tasks that can be at work while this one is: all that are not done, and do not wait for it.

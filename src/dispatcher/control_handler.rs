@@ -61,7 +61,10 @@ impl Dispatcher<'_> {
         };
         // A task in a seat is recorded as cancelled once it has saved its work.
         events.retain(|event| match event {
-            Event::Task { task, event: TaskEvent::TaskCancelled } => !self.cancel_seated(task),
+            Event::Task {
+                task,
+                event: ending @ (TaskEvent::TaskCancelled | TaskEvent::TaskDropped),
+            } => !self.cancel_seated(task, ending.clone()),
             _ => true,
         });
         let answer = match events.first() {

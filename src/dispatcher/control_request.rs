@@ -55,6 +55,10 @@ pub enum ControlRequest {
     Cancel {
         task: Option<TaskId>,
     },
+    /// Gives a task up, so that the run can succeed without it.
+    Drop {
+        task: TaskId,
+    },
     /// Retries a task, or every failed, blocked or cancelled task if none is named.
     Retry {
         task: Option<TaskId>,
@@ -103,6 +107,7 @@ impl ControlRequest {
             Self::Answer { task, .. } => ("answer", Some(task)),
             Self::Signal { .. } => ("signal", None),
             Self::Cancel { task } => ("cancel", task.as_ref()),
+            Self::Drop { task } => ("drop", Some(task)),
             Self::Retry { task } => ("retry", task.as_ref()),
             Self::RetryEach { .. } => ("retry", None),
             Self::Pause { .. } => ("pause", None),
@@ -118,7 +123,7 @@ impl ControlRequest {
             Self::Approve { .. } | Self::Deny { .. } | Self::Answer { .. } | Self::Retry { .. } => {
                 true
             }
-            Self::RequestChanges { .. } | Self::RetryEach { .. } => true,
+            Self::RequestChanges { .. } | Self::RetryEach { .. } | Self::Drop { .. } => true,
             Self::SendMessages { follow_up, .. } => *follow_up,
             Self::Signal { name, .. } => schedule
                 .entries()
@@ -134,6 +139,7 @@ impl ControlRequest {
                 return Ok(vec![RunEvent::RunStopping { halt: HaltReason::Cancel }.into()]);
             }
             Self::Cancel { task: Some(task) } => return cancel(schedule, task),
+            Self::Drop { task } => return drop_task(schedule, task),
             Self::Retry { task } => return retry(schedule, task.as_ref()),
             Self::RetryEach { tasks } => return retry_each(schedule, tasks),
             Self::Pause { reason } => {
@@ -357,6 +363,28 @@ fn cancel(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
     Ok(events)
 }
 
+/// The events that drop a task. A group or goal is dropped together with its parts that are not done.
+fn drop_task(schedule: &Schedule, task: &TaskId) -> Result<Vec<Event>> {
+    let entry = find_task(schedule, task)?;
+    ensure!(
+        !schedule.open_repairs().any(|repair| repair.task.id == *task),
+        "task `{task}` is being rebased, and its commit cannot be left out\n\
+         hint: `orchestrate rebase --abort` gives the rebase up"
+    );
+    match entry.phase() {
+        TaskPhase::Done => bail!("task `{task}` is done, so there is nothing to give up"),
+        TaskPhase::Dropped => bail!("task `{task}` has been dropped already"),
+        TaskPhase::Landing => bail!("task `{task}` is landing, and can no longer be dropped"),
+        _ => {}
+    }
+    let parts = entry.parts.iter().flatten().filter_map(|part| schedule.entry(part));
+    let is_open = |it: &&TaskEntry| {
+        !matches!(it.phase(), TaskPhase::Done | TaskPhase::Dropped | TaskPhase::Landing)
+    };
+    let open = [entry].into_iter().chain(parts.rev()).filter(is_open);
+    Ok(open.map(|entry| Event::task(&entry.task.id, TaskEvent::TaskDropped)).collect())
+}
+
 fn retry_each(schedule: &Schedule, tasks: &[TaskId]) -> Result<Vec<Event>> {
     let may_retry = |task: &&TaskId| schedule.entry(task).is_some_and(|it| schedule.may_retry(it));
     let events: Vec<_> =
@@ -369,9 +397,12 @@ fn retry_each(schedule: &Schedule, tasks: &[TaskId]) -> Result<Vec<Event>> {
 fn retry(schedule: &Schedule, task: Option<&TaskId>) -> Result<Vec<Event>> {
     let named = task.map(|task| find_task(schedule, task)).transpose()?;
     let is_selected = |entry: &&TaskEntry| {
-        named.is_none_or(|named| {
-            named.task.id == entry.task.id
-                || named.parts.iter().flatten().any(|it| *it == entry.task.id)
+        let is_dropped = |it: &TaskEntry| it.phase() == TaskPhase::Dropped;
+        // What was dropped, or failed in an earlier round, is retried only when it is named.
+        let is_usual = !is_dropped(entry) && schedule.is_in_this_round(entry);
+        named.map_or(is_usual, |named| {
+            let is_part = named.parts.iter().flatten().any(|it| *it == entry.task.id);
+            named.task.id == entry.task.id || (is_part && (is_dropped(named) || !is_dropped(entry)))
         })
     };
     let retryable =

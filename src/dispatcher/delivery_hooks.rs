@@ -1,113 +1,38 @@
 //! Runs the `on_task` and `on_finish` hooks of `[deliver]`. The event loop starts the first, and `runner` the second.
-//!
-//! They are the user's own commands, and usually hold credentials. So they run in the project's
-//! folder, unconfined, and never in a worktree, where an agent could have rewritten a script.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
+use super::hook_command::HookCommands;
 use super::jobs::JobResult;
 use super::{Dispatcher, Journal};
-use crate::checks::command_env;
-use crate::event::{Event, Failure, FailureKind, HaltReason, RunEvent, RunStatus, TaskEvent};
+use crate::event::{Event, HaltReason, RunEvent, RunStatus, TaskEvent};
 use crate::ids::TaskId;
 use crate::job_channel::{StopLevel, StopSignal};
-use crate::process::{LaunchSpec, Log, ProcessOrigin, Shell, StepError};
 use crate::report::{self, StatusReport};
 use crate::secrets::Secrets;
-
-struct DeliveryHook {
-    commands: Vec<String>,
-    launch: LaunchSpec,
-    /// A file to write first, and its contents.
-    file: (PathBuf, String),
-    log: Log,
-    limit: std::time::Duration,
-}
-
-impl DeliveryHook {
-    fn new(
-        journal: &Journal,
-        commands: &[String],
-        file: (PathBuf, String),
-        env: Vec<(String, OsString)>,
-        secrets: &Secrets,
-    ) -> Self {
-        Self {
-            commands: commands.to_vec(),
-            launch: LaunchSpec {
-                cwd: journal.root().into(),
-                env,
-                origin: ProcessOrigin::External,
-                ..LaunchSpec::default()
-            },
-            file,
-            log: Log::new(journal.dir().delivery_log(), secrets.clone()),
-            limit: journal.schedule().plan().merge.timeout,
-        }
-    }
-
-    async fn run(self, stop: &StopSignal) -> Option<Failure> {
-        let running = async {
-            std::fs::write(&self.file.0, &self.file.1).map_err(anyhow::Error::from)?;
-            let shell = Shell { launch: self.launch, log: &self.log, stop };
-            for command in &self.commands {
-                shell.run(command, self.limit).await?;
-            }
-            Ok(())
-        };
-        running.await.err().map(|error| match error {
-            StepError::Failed(failure) => failure,
-            StepError::Stopped => {
-                Failure::new(FailureKind::System, "the run was stopped; a resume runs it again")
-            }
-        })
-    }
-}
 
 impl Dispatcher<'_> {
     pub(super) fn start_delivery(&mut self, task: &TaskId) {
         let schedule = self.journal.schedule();
-        let origin = self.journal.origin();
         let entry = schedule.entry(task).expect("the scheduler delivers only its own tasks");
-        let receipt = self.pool.workspace_factory().temp.join("receipt.md");
-        let base = entry
-            .progress
-            .work
-            .as_ref()
-            .map(|work| &work.base)
-            .or(origin.git.as_ref().map(|git| &git.base));
-        let mut env = command_env(
-            &origin.run,
-            Some(task),
-            &schedule.branch_of(task).unwrap_or_default(),
-            base,
-        )
-        .to_vec();
-        let commit = entry.progress.commits.last().map(ToString::to_string).unwrap_or_default();
-        let more = [
-            ("RECEIPT", receipt.clone().into()),
-            ("TITLE", entry.task.commit_subject().into()),
-            ("COMMIT", commit.into()),
-        ];
-        env.extend(more.map(|(name, value)| (format!("ORCHESTRATE_{name}"), value)));
-
-        let text = entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let hook = DeliveryHook::new(
-            self.journal,
-            &schedule.plan().deliver.on_task,
-            (receipt, text),
-            env,
-            &self.settings.secrets,
+        let (commands, secrets) = (&schedule.plan().deliver.on_task, &self.settings.secrets);
+        let receipt = entry.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
+        let hook = HookCommands::for_task(self.journal, entry, commands, secrets).with_file(
+            "RECEIPT",
+            &self.pool.workspace_factory().temp.join("receipt.md"),
+            secrets.redact(&receipt).into_owned(),
         );
+        let pusher = self.settings.remote.as_ref().map(|_| self.pusher.clone());
         let (task, stop) = (task.clone(), self.stop.1.clone());
         self.jobs.spawn_local(async move {
-            JobResult::Other(Event::task(
-                &task,
-                TaskEvent::DeliveryFinished { failure: hook.run(&stop).await },
-            ))
+            // Once a pull request is open, its branch can be merged and deleted, so the next machine must know of it.
+            if let Some(pusher) = pusher {
+                stop.run_until(StopLevel::Everything, pusher.push_now()).await;
+            }
+            let failure = hook.run(&stop).await;
+            JobResult::Other(Event::task(&task, TaskEvent::DeliveryFinished { failure }))
         });
     }
 }
@@ -121,7 +46,7 @@ pub async fn run_on_finish(
     secrets: &Secrets,
     halt: impl Future<Output = HaltReason>,
 ) -> Result<Vec<Event>> {
-    let (schedule, origin) = (journal.schedule(), journal.origin());
+    let schedule = journal.schedule();
     let commands = &schedule.plan().deliver.on_finish;
     let RunEvent::RunFinished { status: status @ (RunStatus::Done | RunStatus::Failed), reason } =
         ending.clone()
@@ -130,24 +55,17 @@ pub async fn run_on_finish(
     };
     if commands.is_empty()
         || schedule.left_out_count() > 0
+        || schedule.rebase().is_some()
         || schedule.on_finish_status() == Some(status)
     {
         return Ok(vec![ending.into()]);
     }
-    let summary = temp.join("summary.md");
-    let git = origin.git.as_ref();
-    let mut env =
-        command_env(&origin.run, None, git.map_or("", |git| &git.branch), git.map(|git| &git.base))
-            .to_vec();
-    env.extend([
-        ("ORCHESTRATE_STATUS".into(), status.name().into()),
-        ("ORCHESTRATE_SUMMARY".into(), summary.clone().into()),
-    ]);
-    let text = report::markdown(&StatusReport { status, reason, ..journal.status() });
+    let summary = report::markdown(&StatusReport { status, reason, ..journal.status() });
+    let hook = HookCommands::for_run(journal, Ok(commands.clone()), secrets)
+        .with("STATUS", status.name())
+        .with_file("SUMMARY", &temp.join("summary.md"), summary);
     let (stop_sender, stop) = StopSignal::channel();
-    let mut hook = std::pin::pin!(
-        DeliveryHook::new(journal, commands, (summary, text), env, secrets).run(&stop)
-    );
+    let mut hook = std::pin::pin!(hook.run(&stop));
     let failure = tokio::select! {
         failure = &mut hook => failure,
         halt = halt => {

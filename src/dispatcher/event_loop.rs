@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use super::{
     Dispatcher, DispatcherMessage, HEARTBEAT_INTERVAL, mail, permission_requests, run_files_dir,
 };
-use crate::event::{Event, HaltReason, RunEvent, TaskEvent};
+use crate::event::{Event, HaltReason, RunEvent, TaskEvent, TaskHook};
 use crate::ids::AgentName;
 use crate::job_channel::{JobReport, StopLevel};
 use crate::process::{awake_clock, sleep_until_optional};
-use crate::schedule::{ScheduleCommand, TIME_IS_USED_UP};
+use crate::schedule::{HookCall, ScheduleCommand, TIME_IS_USED_UP};
 use crate::store::FolderWatcher;
 
 impl Dispatcher<'_> {
@@ -99,10 +99,20 @@ impl Dispatcher<'_> {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
                 }
                 // The merge queue has reported its last task, and its job is about to finish.
-                ScheduleCommand::Land { .. } | ScheduleCommand::RunFinalCheck
+                ScheduleCommand::Land { .. }
+                | ScheduleCommand::RunFinalCheck
+                | ScheduleCommand::Replay
+                | ScheduleCommand::MoveBranches
                     if self.merge_queue.is_none() =>
                 {
                     break;
+                }
+                ScheduleCommand::Start { task, .. } => {
+                    if let Some(failed) = self.claim_branch(task) {
+                        self.record([failed])?;
+                        continue;
+                    }
+                    self.record(command.event())?;
                 }
                 ScheduleCommand::Record(Event::Task {
                     task,
@@ -120,7 +130,13 @@ impl Dispatcher<'_> {
                 }
                 ScheduleCommand::Land { tasks } => self.start_landing(&tasks),
                 ScheduleCommand::RunOnTaskHook { task } => self.start_delivery(&task),
+                ScheduleCommand::RunHook(HookCall { task, hook: TaskHook::Feedback, .. }) => {
+                    self.start_feedback(&task)
+                }
+                ScheduleCommand::RunHook(call) => self.start_notification(call),
                 ScheduleCommand::RunFinalCheck => self.start_final_check(),
+                ScheduleCommand::Replay => self.start_replay(),
+                ScheduleCommand::MoveBranches => self.start_moving_branches(),
                 ScheduleCommand::Record(Event::Task {
                     task,
                     event: TaskEvent::TaskWaiting { r#for },
@@ -223,7 +239,7 @@ impl Dispatcher<'_> {
         for loser in
             self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
         {
-            self.cancel_seated(&loser);
+            self.cancel_seated(&loser, TaskEvent::TaskCancelled);
         }
         self.stop_turns_over_budget();
         let schedule = self.journal.schedule();

@@ -52,12 +52,12 @@ impl Dispatcher<'_> {
             return;
         }
         let checks = early_checks(schedule);
-        let origin = self.journal.origin().clone();
+        let (origin, base) = (self.journal.origin().clone(), schedule.working_base().cloned());
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
         let learning = factory.sandbox.learned_hosts.start_learning();
         self.host_learners.spawn_local(async move {
-            let base = origin.git.as_ref().map(|git| &git.base);
+            let base = base.as_ref();
             let checker = Checker {
                 run: &origin.run,
                 branch: origin.git.as_ref().map(|git| git.branch.clone()).unwrap_or_default(),

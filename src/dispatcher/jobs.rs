@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::assignment::{build_assignment, build_candidate};
+use super::assignment::{build_assignment, build_candidate, build_replay_batch};
 use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
 use crate::cluster::Lease;
 use crate::event::{
-    Event, FailureKind, FailureResponse, HaltReason, RunEvent, SeatPurpose, TaskEvent,
+    Event, Failure, FailureKind, FailureResponse, HaltReason, RunEvent, SeatPurpose, TaskEvent,
 };
 use crate::ids::{AgentName, TaskId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
@@ -34,6 +34,11 @@ pub enum JobResult {
         events: Vec<Event>,
     },
     Other(Event),
+    /// What the `feedback` command has printed for a task.
+    Feedback {
+        task: TaskId,
+        output: Result<String, Failure>,
+    },
 }
 
 enum SeatLocation {
@@ -50,12 +55,13 @@ pub async fn new_merge_queue(
     stop: &StopSignal,
 ) -> Result<MergeQueue> {
     let origin = journal.origin();
-    let run_branch = match pool.workspace_factory().repo().zip(origin.git.as_ref()) {
-        Some((repo, git)) => Some(RunBranch {
-            repo: repo.clone(),
-            base: git.base.clone(),
-            tip: repo.require_branch_tip(&git.branch).await?,
-        }),
+    let schedule = journal.schedule();
+    let branch = schedule.landing_branch(None).zip(schedule.working_base());
+    let run_branch = match pool.workspace_factory().repo().zip(branch) {
+        Some((repo, (name, base))) => {
+            let tip = repo.require_branch_tip(&name).await?;
+            Some(RunBranch { repo: repo.clone(), name, base: base.clone(), tip })
+        }
         None => None,
     };
     Ok(MergeQueue {
@@ -99,7 +105,7 @@ impl Dispatcher<'_> {
         let seated = SeatedTask {
             stop: stop_sender,
             mailbox: mailbox_sender,
-            is_cancelled: false,
+            cancellation: None,
             agent,
             duty,
             temp,
@@ -139,10 +145,10 @@ impl Dispatcher<'_> {
         });
     }
 
-    /// Cancels a task if it holds a seat. Returns whether it does.
-    pub(super) fn cancel_seated(&mut self, task: &TaskId) -> bool {
+    /// Stops a task if it holds a seat, so that it ends with `ending`. Returns whether it holds one.
+    pub(super) fn cancel_seated(&mut self, task: &TaskId, ending: TaskEvent) -> bool {
         let Some(seated) = self.seated.get_mut(task) else { return false };
-        seated.is_cancelled = true;
+        seated.cancellation = Some(ending);
         seated.stop.send_replace(StopLevel::Everything);
         true
     }
@@ -160,7 +166,10 @@ impl Dispatcher<'_> {
     pub(super) fn start_final_check(&mut self) {
         let schedule = self.journal.schedule();
         let is_landed = |entry: &&TaskEntry| {
-            entry.phase() == TaskPhase::Done && entry.is_visible() && entry.task.for_each.is_none()
+            entry.phase() == TaskPhase::Done
+                && entry.is_visible()
+                && entry.task.for_each.is_none()
+                && schedule.is_in_this_round(entry)
         };
         let landed: Vec<_> = schedule
             .entries()
@@ -169,6 +178,23 @@ impl Dispatcher<'_> {
             .collect();
         self.start_merge_queue_job(async move |merge_queue| {
             merge_queue.run_final_check(&landed).await
+        });
+    }
+
+    pub(super) fn start_replay(&mut self) {
+        let schedule = self.journal.schedule();
+        let batch = build_replay_batch(schedule, schedule.rebase().expect("a rebase has begun"));
+        self.start_merge_queue_job(async move |merge_queue| merge_queue.replay(&batch).await);
+    }
+
+    pub(super) fn start_moving_branches(&mut self) {
+        let rebase = self.journal.schedule().rebase().expect("a rebase has begun");
+        // A task's branch with no staging branch has nothing that the new base lacks, and stays where it is.
+        let branches: Vec<_> = (rebase.plan.branches.iter())
+            .filter_map(|it| Some((it.clone(), rebase.staged_tip(it.owner.as_ref())?.clone())))
+            .collect();
+        self.start_merge_queue_job(async move |merge_queue| {
+            merge_queue.move_branches(&branches).await
         });
     }
 
@@ -216,12 +242,13 @@ impl Dispatcher<'_> {
                 return self.record(events);
             }
             JobResult::Other(event) => return self.record([event]),
+            JobResult::Feedback { task, output } => return self.finish_feedback(&task, output),
         };
         self.sync_task_inbox(&task)?;
         self.settings
             .live_activity
             .send_modify(|live_activity| live_activity.set_activity(&task, None));
-        let is_cancelled = self.seated.remove(&task).is_some_and(|seated| seated.is_cancelled);
+        let cancellation = self.seated.remove(&task).and_then(|seated| seated.cancellation);
         let outcome = self.fail_if_stopped_for_budget(&task, outcome);
         match &outcome {
             TaskEvent::TaskInterrupted { failure: Some(failure) }
@@ -237,8 +264,7 @@ impl Dispatcher<'_> {
                 if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}
             _ => self.no_agent_since = None,
         }
-        match outcome {
-            _ if is_cancelled => self.record([Event::task(&task, TaskEvent::TaskCancelled)])?,
+        match cancellation.unwrap_or(outcome) {
             TaskEvent::TaskSplit { spec, parts } => {
                 self.record(super::splits::split_events(
                     self.journal.schedule(),

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::checkpoint::CheckpointWriter;
 use super::run_files::{RunFiles, save_checkout_path};
-use crate::event::{Event, RunOrigin};
+use crate::event::{Event, RunEvent, RunOrigin};
 use crate::ids::TaskId;
 use crate::progress::TaskMailbox;
 use crate::report::{RunView, StatusReport};
@@ -28,6 +28,8 @@ pub struct Journal {
     checkpoints: CheckpointWriter,
     files: RunFiles,
     view: Box<dyn RunView>,
+    /// Whether the run's clock was going when its last owner went, and nothing has been recorded since.
+    has_running_clock: bool,
 }
 
 impl Journal {
@@ -36,7 +38,9 @@ impl Journal {
         let store = EventStore::open(&dir)?;
         let (files, schedule) = RunFiles::rebuild(root, &dir.id, &store)?;
         save_checkout_path(root, &dir);
-        Ok(Self { dir, store, schedule, checkpoints: CheckpointWriter::default(), files, view })
+        let has_running_clock = schedule.origin().is_some() && schedule.ending().is_none();
+        let checkpoints = CheckpointWriter::default();
+        Ok(Self { dir, store, schedule, checkpoints, files, view, has_running_clock })
     }
 
     pub fn record(&mut self, event: impl Into<Event>) -> Result<()> {
@@ -45,9 +49,11 @@ impl Journal {
 
     /// Records events in one transaction, so that all are stored or none.
     pub fn record_all(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
-        let events: Vec<_> = events.into_iter().collect();
-        if events.is_empty() {
-            return Ok(());
+        let mut events: Vec<_> = events.into_iter().collect();
+        let Some(first) = events.first() else { return Ok(()) };
+        let is_resume = matches!(first, Event::Run(RunEvent::RunResumed { .. }));
+        if std::mem::take(&mut self.has_running_clock) && !is_resume {
+            events.insert(0, RunEvent::OwnerChanged.into());
         }
         for record in self.store.append(events).context("cannot record the run's progress")? {
             self.schedule.apply(&record);
@@ -56,6 +62,10 @@ impl Journal {
             self.view.show(&record, &self.schedule);
         }
         Ok(())
+    }
+
+    pub fn restrict_to_rebase(&mut self) {
+        self.schedule.restrict_to_rebase();
     }
 
     /// Tells the scheduler how long the plan's tasks took in earlier runs.

@@ -2,26 +2,34 @@
 //! `ops` uses the [`Journal`] and [`ControlRequest`] directly to change a run that has no live owner.
 
 mod assignment;
+mod branch_names;
 mod checkpoint;
+mod closed_branches;
 mod control_handler;
 mod control_request;
 mod delivery_hooks;
 mod event_loop;
+mod feedback;
+mod hook_command;
 mod host_learning;
 mod inbox_sync;
 mod jobs;
 mod journal;
 mod live_activity;
 mod mail;
+mod new_round;
 mod new_tasks;
 mod no_agent_available;
+mod notifications;
 mod permission_requests;
 mod queued_tasks;
+mod rebase_plan;
 mod recovery;
 mod remote_pusher;
 mod rewritten_history;
 mod run_files;
 mod splits;
+mod staging_branches;
 mod task_identity;
 mod terminal_prompts;
 mod workers;
@@ -39,26 +47,33 @@ use tokio::time::Instant;
 
 pub use assignment::{build_assignment, build_question};
 pub use checkpoint::replay;
+pub use closed_branches::close_finished_branches;
 pub use control_request::{ControlRequest, PERSON_AS_REVIEWER, find_task};
 pub use delivery_hooks::run_on_finish;
 use jobs::JobResult;
 pub use journal::Journal;
 pub use live_activity::LiveActivity;
+pub use new_round::{move_base, start_next_round};
+pub use notifications::announce_pause;
 use permission_requests::PendingPermission;
 pub use queued_tasks::task_from_queue_item;
+pub use rebase_plan::plan_rebase;
 pub use recovery::{adopt_landings, remove_worktrees, restore_branch, save_interrupted_work};
 use remote_pusher::RemotePusher;
+pub use remote_pusher::push_branches;
 pub use run_files::{run_files_dir, run_mail_dir};
+pub use staging_branches::{abandon_rebase, have_branches_moved, start_rebase};
 pub use task_identity::TaskIdentity;
 pub use workers::RunWorkers;
 
 use crate::agents::{AgentRegistry, Permissions};
 use crate::checks::Baselines;
-use crate::event::{HaltReason, SeatPurpose};
+use crate::event::{HaltReason, SeatPurpose, TaskEvent};
 use crate::git::BranchCommit;
 use crate::ids::{AgentName, RequestId, TaskId};
 use crate::job_channel::{JobReport, Reporter, StopLevel, StopSignal};
 use crate::merge_queue::MergeQueue;
+use crate::plan::BranchClaims;
 use crate::pool::Pool;
 use crate::process::awake_clock;
 use crate::progress::TaskMailbox;
@@ -119,6 +134,7 @@ pub struct Dispatcher<'a> {
     /// The approvals and reviews that the person at the terminal is being asked about.
     prompts: HashMap<(TaskId, RequestId), AbortHandle>,
     pusher: Rc<RemotePusher>,
+    branch_claims: BranchClaims,
     /// Since when the ready tasks have had no available agent.
     no_agent_since: Option<awake_clock::Instant>,
     time_is_up_at: Option<Instant>,
@@ -129,7 +145,8 @@ pub struct Dispatcher<'a> {
 struct SeatedTask {
     stop: watch::Sender<StopLevel>,
     mailbox: watch::Sender<TaskMailbox>,
-    is_cancelled: bool,
+    /// The event that the task is to end with, once it has been told to stop for good.
+    cancellation: Option<TaskEvent>,
     agent: Option<AgentName>,
     duty: SeatPurpose,
     /// The temp folder of the task's workspace, by which its processes are identified. `None` on a worker.
@@ -152,8 +169,12 @@ impl<'a> Dispatcher<'a> {
         let schedule = journal.schedule();
         let time_left =
             schedule.plan().budget.time.map(|limit| limit.saturating_sub(schedule.elapsed()));
+        let repo = pool.workspace_factory().repo();
+        let branch_claims =
+            branch_names::names_in_use(schedule, repo, settings.remote.as_deref()).await?;
         Ok(Self {
             journal,
+            branch_claims,
             pool,
             baselines,
             settings,

@@ -23,11 +23,14 @@ impl Dispatcher<'_> {
             let is_known = schedule
                 .entry(task)
                 .is_some_and(|entry| entry.parts.is_some() || !entry.task.has_parts());
-            let landed = schedule.parts_or_self(task).filter(|entry| {
-                is_known && entry.progress.has_landed() && entry.phase() != TaskPhase::Working
-            });
-            events.extend(landed.map(|entry| {
-                Event::task(&entry.task.id, TaskEvent::TaskReopened { failure: None })
+            let parts = schedule.parts_or_self(task).filter(|_| is_known);
+            events.extend(parts.filter_map(|entry| {
+                let event = match entry.phase() {
+                    TaskPhase::Working => return None,
+                    _ if entry.progress.has_landed() => TaskEvent::TaskReopened { failure: None },
+                    _ => schedule.may_retry(entry).then_some(TaskEvent::TaskRetried)?,
+                };
+                Some(Event::task(&entry.task.id, event))
             }));
             !is_known
         });

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 
-use super::Journal;
-use super::rewritten_history::{LostCommits, reconcile};
+use super::rewritten_history::{LostCommits, base_after_rewrite, reconcile};
+use super::{Journal, staging_branches};
 use crate::attempt::WorkStore;
 use crate::event::{Event, RunEvent, RunOrigin, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo, Worktree};
@@ -98,14 +98,17 @@ async fn masked_copy(
 }
 
 /// Makes sure that the run's branch exists, and takes back each landing that its branch no longer holds.
-/// Returns the commits of the run's branches.
+/// Returns the commits of the run's branches. During a rebase there are none, as its landings are on other branches.
 pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<BranchCommit>> {
+    if staging_branches::restore(repo, journal).await? {
+        return Ok(Vec::new());
+    }
     let RunOrigin { run, git: Some(git) } = journal.origin().clone() else { return Ok(Vec::new()) };
     if repo.branch_tip(&git.branch).await?.is_none() {
         repo.advance_branch(&git.branch, None, &git.base).await?;
     }
-    let history = repo.run_history(&run, Some(&git.base)).await?;
     let schedule = journal.schedule();
+    let history = repo.run_history(&run, &schedule.named_branches(), Some(&git.base)).await?;
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
     let mut losses = Vec::new();
     for entry in
@@ -136,7 +139,14 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
             losses.push(LostCommits { entry, branch, lost });
         }
     }
-    let events = reconcile(repo, &run, &history, &losses).await?;
+    let mut events = reconcile(repo, &run, &history, &losses).await?;
+    if !losses.is_empty() && !schedule.plan().deliver.per_task {
+        events.extend(
+            base_after_rewrite(repo, &git, &history)
+                .await?
+                .map(|git| RunEvent::BaseMoved(git).into()),
+        );
+    }
     journal.record_all(events)?;
     Ok(history)
 }
@@ -146,8 +156,8 @@ pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result
     let unrecorded = history.iter().cloned().enumerate().filter_map(
         |(position, BranchCommit { commit, landing })| {
             let landing = landing?;
-            let is_known =
-                journal.schedule().entry(&landing.task)?.progress.commits.contains(&commit);
+            let entry = journal.schedule().entry(&landing.task)?;
+            let is_known = entry.progress.commits.contains(&commit) || entry.delivery.is_closed;
             let event = TaskEvent::TaskLanded {
                 commit: Some(commit),
                 spec: landing.spec,

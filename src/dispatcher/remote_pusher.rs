@@ -1,13 +1,18 @@
 //! Pushes a run's new events to its git remote, in the background. Landings push by themselves, so this is for the
-//! spend, the plans and the unfinished work. The event loop starts it, and tells it of each event.
+//! spend, the plans and the unfinished work. The event loop starts it, and tells it of each event. `runner` also has
+//! it push every branch, when a run starts and when it ends.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use anyhow::Result;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::Journal;
+use crate::event::{Event, TaskEvent};
+use crate::git::{RefusedRef, Repo};
 use crate::store::GitRemote;
 
 /// The minimum time between two pushes that nobody waits for.
@@ -54,4 +59,42 @@ impl RemotePusher {
             }
         }
     }
+}
+
+/// Pushes the record, and each of the run's branches that has moved here. Returns the branches that were refused.
+///
+/// A task's branch that the remote has had is not pushed again, so one that was deleted there stays deleted.
+pub async fn push_branches(
+    repo: &Repo,
+    journal: &mut Journal,
+    remote: &GitRemote,
+) -> Result<Vec<RefusedRef>> {
+    let schedule = journal.schedule();
+    let Some(git) = schedule.git_origin().filter(|_| schedule.rebase().is_none()) else {
+        return remote.push(&[]).await;
+    };
+    let tip = repo.require_branch_tip(&git.branch).await?;
+    // In a recurring run, the run's branch only marks the base, which need not follow from the last one.
+    let mut updates = vec![match schedule.plan().recurring {
+        true => remote.replacing(&git.branch, &tip),
+        false => GitRemote::advancing(&git.branch, &tip),
+    }];
+    let mut pushed = Vec::new();
+    for (entry, branch) in
+        schedule.task_branches().filter(|(it, _)| !it.progress.commits.is_empty())
+    {
+        let Some(commit) = repo.branch_tip(&branch).await? else { continue };
+        if entry.delivery.pushed.as_ref() != Some(&commit) {
+            let update = GitRemote::advancing(&branch, &commit);
+            pushed.push((
+                update.name.clone(),
+                Event::task(&entry.task.id, TaskEvent::BranchPushed { commit }),
+            ));
+            updates.push(update);
+        }
+    }
+    let refused = remote.push(&updates).await?;
+    pushed.retain(|(name, _)| refused.iter().all(|it| it.name != *name));
+    journal.record_all(pushed.into_iter().map(|(_, event)| event))?;
+    Ok(refused)
 }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::attempt::WorkStore;
-use crate::event::{Event, SavedWork, TaskEvent};
+use crate::event::{Event, GitOrigin, SavedWork, TaskEvent};
 use crate::git::{BranchCommit, Repo};
 use crate::ids::{Oid, RunId, TaskId};
 use crate::schedule::TaskEntry;
@@ -69,7 +69,22 @@ pub(super) async fn reconcile(
     Ok(events)
 }
 
-/// Whether one of `holders` has the change of `commit`: by itself, or together with all that came
+/// The run's new base, if a person has rebased its branch onto a later commit of the branch that it started from.
+pub(super) async fn base_after_rewrite(
+    repo: &Repo,
+    git: &GitOrigin,
+    history: &[BranchCommit],
+) -> Result<Option<GitOrigin>> {
+    let first_landing = history.iter().position(|commit| commit.landing.is_some());
+    let below = first_landing.and_then(|position| history.get(position.checked_sub(1)?));
+    let Some((below, source)) = below.zip(git.source_branch.as_ref()) else { return Ok(None) };
+    let Some(source) = repo.source_tip(source).await? else { return Ok(None) };
+    let base = repo.merge_base(&below.commit, &source).await?;
+    let base = base.filter(|base| history.iter().any(|it| it.commit == *base));
+    Ok(base.map(|base| GitOrigin { source_commit: base.clone(), base, ..git.clone() }))
+}
+
+/// Whether one of `candidates` has the change of `commit`: by itself, or together with all that came
 /// after it up to one of `old_tips`, as after a squash.
 async fn change_survives(
     repo: &Repo,
@@ -83,8 +98,7 @@ async fn change_survives(
             continue;
         }
         for candidate in candidates {
-            let merged = repo.merge_work(&change(&parent, end), candidate).await?;
-            if merged.conflicts.is_empty() && merged.tree == repo.tree_of(candidate).await? {
+            if repo.has_change(candidate, &SavedWork::between(&parent, end)).await? {
                 return Ok(true);
             }
         }
@@ -104,7 +118,7 @@ async fn restore_as_work(
     for commit in dropped {
         // On another machine the commit may be unknown, and the saved work is all that there is.
         let Some(parent) = repo.first_parent(commit).await? else { return Ok(None) };
-        changes.push(change(&parent, commit));
+        changes.push(SavedWork::between(&parent, commit));
     }
     let unlanded = entry.progress.work.as_ref().filter(|_| entry.has_unlanded_work());
     let Some((first, later)) = changes.split_first() else { return Ok(None) };
@@ -123,8 +137,4 @@ async fn restore_as_work(
         .store_tree(&first.base, &tree)
         .await?;
     Ok(Some(TaskEvent::WorkSaved(work)))
-}
-
-fn change(from: &Oid, to: &Oid) -> SavedWork {
-    SavedWork { base: from.clone(), commit: to.clone(), r#ref: String::new() }
 }

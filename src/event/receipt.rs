@@ -24,6 +24,10 @@ pub struct Receipt {
     /// The command of `prove`, which we also saw fail without the fix.
     pub proved_by: Option<String>,
     pub approved_by: Option<String>,
+    /// The command of `skip_if`, if it passed and the task had no turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(test, ts(optional))]
+    pub skipped_by: Option<String>,
     /// Each path of the task's `read_first`, and whether we saw the agent read it.
     pub pointers: Vec<(String, bool)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,12 +53,48 @@ pub struct SandboxRecord {
 }
 
 impl Receipt {
+    pub const MAX_FILES: usize = 100;
+    const MAX_JOINED_SUMMARY_BYTES: usize = 8000;
+    const MAX_JOINED_ITEMS: usize = 20;
+
+    /// The receipt for this work together with `later` work. What was verified is said of the work as it is now.
+    pub fn followed_by(&self, later: &Self) -> Self {
+        let union = |first: &[String], second: &[String]| -> Vec<String> {
+            first.iter().chain(second.iter().filter(|it| !first.contains(it))).cloned().collect()
+        };
+        let latest = |mut items: Vec<String>| {
+            items.split_off(items.len().saturating_sub(Self::MAX_JOINED_ITEMS))
+        };
+        let summary =
+            match format!("\n\n{}", self.summary).ends_with(&format!("\n\n{}", later.summary)) {
+                true => self.summary.clone(),
+                false => format!("{}\n\n{}", self.summary, later.summary),
+            };
+        let mut files = union(&self.files, &later.files);
+        files.sort();
+        let unlisted = files.split_off(files.len().min(Self::MAX_FILES)).len();
+        let still_approved = self.approved_by.clone().filter(|_| later.files.is_empty());
+        Self {
+            summary: text::truncate_middle(summary.trim(), Self::MAX_JOINED_SUMMARY_BYTES),
+            files,
+            more_files: unlisted + self.more_files.max(later.more_files),
+            open_questions: latest(union(&self.open_questions, &later.open_questions)),
+            claims: latest(union(&self.claims, &later.claims)),
+            proved_by: later.proved_by.clone().or_else(|| self.proved_by.clone()),
+            approved_by: later.approved_by.clone().or(still_approved),
+            changed_checks: later.changed_checks.clone().or_else(|| self.changed_checks.clone()),
+            ..later.clone()
+        }
+    }
+
     /// One line for each piece of evidence: first what we observed, then what the agent claims.
     pub fn evidence(&self) -> Vec<String> {
         let claims = self.claims.iter().map(|claim| format!("claim, not confirmed: {claim}"));
         let passed = self.verified.iter().map(|command| format!("passed: {command}"));
-        let unchecked =
-            self.verified.is_empty().then(|| "unchecked: it has no `verify`".to_owned());
+        let unchecked = match &self.skipped_by {
+            Some(command) => Some(format!("needed no work, as `skip_if` passed: {command}")),
+            None => self.verified.is_empty().then(|| "unchecked: it has no `verify`".to_owned()),
+        };
         let proof = self
             .proved_by
             .iter()

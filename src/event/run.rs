@@ -6,16 +6,31 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::carried_task::CarriedTask;
 use super::check::CheckResult;
 use super::failure::Failure;
 use super::message::{Message, MessageAuthority};
+use super::rebase::{CommitCopy, RebasePlan};
 use crate::ids::{AgentName, Oid, RunId, TaskId};
 use crate::plan::{Plan, Task};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum RunEvent {
+    /// The first event of the record. Each round of a recurring run starts the record anew.
     RunStarted(RunOrigin),
+    /// A round of a recurring run begins. `closed` are the items that were delivered, and of which nothing more is kept.
+    RoundStarted {
+        number: u32,
+        closed: Vec<TaskId>,
+    },
+    /// What earlier rounds have left of a task.
+    TaskCarried(Arc<CarriedTask>),
+    /// The run has another base: that of today's round, or the one onto which a person has rebased its branch.
+    BaseMoved(GitOrigin),
+    /// Comes before the first event of a process that has found the run without an owner and without an ending, so
+    /// that the time in between is not counted.
+    OwnerChanged,
     /// A new process has taken over the run. With `retry`, failed and blocked tasks get fresh attempts.
     RunResumed {
         retry: bool,
@@ -86,6 +101,20 @@ pub enum RunEvent {
         #[serde(flatten)]
         result: CheckResult,
     },
+    /// Until the rebase ends, work lands on staging branches, and only repairs get a turn.
+    RebaseStarted(Arc<RebasePlan>),
+    /// The next steps of the rebase are on their staging branch. A step that changed nothing there has no copy.
+    CommitsReplayed {
+        copies: Vec<Option<CommitCopy>>,
+    },
+    /// The rebase cannot go on, for a reason that no task can mend.
+    RebaseFailed {
+        failure: Failure,
+    },
+    /// The branches have moved to the tips of their staging branches.
+    RebaseFinished,
+    /// The run is as it was before the rebase, apart from what that has cost.
+    RebaseAbandoned,
     /// Only marks the time, for a run with a time budget.
     Heartbeat,
     FinalCheckStarted,
@@ -117,11 +146,12 @@ pub struct RunOrigin {
     pub git: Option<GitOrigin>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GitOrigin {
     pub branch: String,
     pub base: Oid,
-    /// The branch that the run started from, if any. `source_commit` is the commit that it pointed to then.
+    /// The branch that the run started from, if any. A remote-tracking branch is given as its full ref.
+    /// `source_commit` is the commit that it pointed to then.
     pub source_branch: Option<String>,
     pub source_commit: Oid,
 }
@@ -145,6 +175,15 @@ pub enum RunStatus {
     Failed,
     Paused,
     Cancelled,
+}
+
+impl GitOrigin {
+    /// The name of the source branch on its remote, which a pull request should target. Empty if there is none.
+    pub fn target_branch(&self) -> &str {
+        let source = self.source_branch.as_deref().unwrap_or_default();
+        let tracked = source.strip_prefix("refs/remotes/").and_then(|it| it.split_once('/'));
+        tracked.map_or(source, |(_remote, name)| name)
+    }
 }
 
 impl HaltReason {

@@ -11,3 +11,10 @@ pub struct SavedWork {
     pub commit: Oid,
     pub r#ref: String,
 }
+
+impl SavedWork {
+    /// The change between two commits, which has no ref of its own.
+    pub fn between(base: &Oid, commit: &Oid) -> Self {
+        Self { base: base.clone(), commit: commit.clone(), r#ref: String::new() }
+    }
+}

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::check::{ChangedChecks, CheckFault, CheckResult};
+use super::delivery::TaskHook;
 use super::escalation::Escalation;
 use super::failure::Failure;
 use super::message::DeliveryMethod;
@@ -88,6 +89,31 @@ pub enum TaskEvent {
     /// `on_task` has run.
     DeliveryFinished {
         failure: Option<Failure>,
+    },
+    HookStarted {
+        hook: TaskHook,
+    },
+    HookFinished {
+        hook: TaskHook,
+        failure: Option<Failure>,
+    },
+    /// The `feedback` command has printed new comments, which follow as mail.
+    FeedbackReceived {
+        ids: Vec<String>,
+    },
+    /// The remote has the task's own branch at `commit`.
+    BranchPushed {
+        commit: Oid,
+    },
+    /// The task's own branch has been merged into the base, or else deleted.
+    BranchClosed {
+        is_merged: bool,
+    },
+    /// The command of `skip_if` has run on `base`. If it has passed, the task needs no turn.
+    SkipChecked {
+        command: String,
+        passed: bool,
+        base: Option<Oid>,
     },
     /// In a shared folder, what changes from now on counts as the task's work.
     WatchStarted {
@@ -177,6 +203,12 @@ pub enum TaskEvent {
         failure: Failure,
         conflicts: Vec<String>,
     },
+    /// The next commit of the rebase, given as `work`, does not fit the new base, and goes back to its author.
+    ReplayReturned {
+        work: SavedWork,
+        failure: Failure,
+        conflicts: Vec<String>,
+    },
     /// The task's work broke `check`, which it must now pass too.
     TaskBlamed {
         failure: Failure,
@@ -217,6 +249,8 @@ pub enum TaskEvent {
         need: TaskId,
     },
     TaskCancelled,
+    /// A person has given the task up, and the run can succeed without it.
+    TaskDropped,
     /// A person gives a failed, blocked or cancelled task fresh attempts.
     TaskRetried,
 }
@@ -237,6 +271,8 @@ pub enum SeatPurpose {
     Review,
     /// To run its checks on the tip, with no agent.
     Recheck,
+    /// To run its `skip_if`, with no agent.
+    SkipCheck,
     /// To answer a question about its work, outside the run.
     Consult,
 }

@@ -1,6 +1,8 @@
 //! Determines the author and committer of our commits: the user's git identity if there is one, or else `orchestrate`.
-//! `Repo::commit` uses it.
+//! `Repo::commit` and `branch_commits` use it.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -13,7 +15,7 @@ pub(super) struct CommitIdentity {
     committer: CommitSignature,
 }
 
-struct CommitSignature {
+pub(super) struct CommitSignature {
     /// The name and email address.
     name_and_email: Vec<u8>,
     /// The timestamp, if the environment fixes the date. Otherwise each commit gets the current time.
@@ -36,6 +38,11 @@ impl CommitIdentity {
         }
     }
 
+    /// Gives `git` this identity, with `author` in place of its own if that is given.
+    pub fn apply(&self, git: GitCommand, author: Option<&CommitSignature>) -> GitCommand {
+        self.committer.apply(author.unwrap_or(&self.author).apply(git, "AUTHOR"), "COMMITTER")
+    }
+
     /// The `author` and `committer` lines of a commit that is made now.
     pub fn headers(&self) -> Vec<u8> {
         [self.author.line("author "), self.committer.line("committer ")].concat()
@@ -49,17 +56,34 @@ impl CommitSignature {
             git = git.env(&format!("GIT_{role}_NAME"), "orchestrate");
             git = git.env(&format!("GIT_{role}_EMAIL"), "orchestrate@localhost");
         }
-        let line = git.bytes().await?;
-        let mut parts = line.trim_ascii_end().rsplitn(3, |&byte| byte == b' ');
-        let mut next = || parts.next().context("`git var` gave no name and date");
-        let (zone, seconds, name_and_email) = (next()?, next()?, next()?);
         let is_fixed =
             std::env::var_os(format!("GIT_{role}_DATE")).is_some_and(|it| !it.is_empty());
+        Self::parse(&git.bytes().await?, is_fixed)
+    }
+
+    /// Reads `NAME <EMAIL> SECONDS ZONE`. Unless the date `is_fixed`, only its zone is kept.
+    pub fn parse(line: &[u8], is_fixed: bool) -> Result<Self> {
+        let mut parts = line.trim_ascii_end().rsplitn(3, |&byte| byte == b' ');
+        let mut next = || parts.next().context("git gave no name and date for a commit");
+        let (zone, seconds, name_and_email) = (next()?, next()?, next()?);
         Ok(Self {
             name_and_email: name_and_email.into(),
             seconds: is_fixed.then(|| super::lossy(seconds)),
             zone: super::lossy(zone),
         })
+    }
+
+    fn apply(&self, git: GitCommand, role: &str) -> GitCommand {
+        let mut parts = self.name_and_email.split(|byte| b"<>".contains(byte));
+        let mut next = || OsStr::from_bytes(parts.next().unwrap_or_default().trim_ascii());
+        let git =
+            git.env(&format!("GIT_{role}_NAME"), next()).env(&format!("GIT_{role}_EMAIL"), next());
+        match &self.seconds {
+            Some(seconds) => {
+                git.env(&format!("GIT_{role}_DATE"), format!("@{seconds} {}", self.zone))
+            }
+            None => git,
+        }
     }
 
     fn line(&self, key: &str) -> Vec<u8> {

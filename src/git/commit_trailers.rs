@@ -47,15 +47,33 @@ impl LandingTrailers {
 
 impl Repo {
     /// The first-parent history of the run's branches, back to `base` or as far as it goes. Oldest first.
-    pub async fn run_history(&self, run: &RunId, base: Option<&Oid>) -> Result<Vec<BranchCommit>> {
-        let branches = [
-            format!("refs/heads/{}", run.branch()),
-            format!("--branches={}/*", run.task_branch_prefix()),
-        ];
-        self.log(run, branches.into_iter().chain(base.map(|base| format!("^{base}")))).await
+    /// `named` are the branches that `[deliver] branch` has named.
+    pub async fn run_history(
+        &self,
+        run: &RunId,
+        named: &[String],
+        base: Option<&Oid>,
+    ) -> Result<Vec<BranchCommit>> {
+        let mut tips = self.list_refs(&format!("refs/heads/{}", run.task_branch_prefix())).await?;
+        tips.insert(0, format!("refs/heads/{}", run.branch()));
+        for branch in named {
+            tips.extend(self.branch_tip(branch).await?.map(|tip| tip.to_string()));
+        }
+        self.log(run, tips.into_iter().chain(base.map(|base| format!("^{base}")))).await
     }
 
-    pub(super) async fn log(
+    /// The first-parent history of `tip`, without what any of `excluded` has. Oldest first.
+    pub async fn history(
+        &self,
+        run: &RunId,
+        tip: &Oid,
+        excluded: &[&Oid],
+    ) -> Result<Vec<BranchCommit>> {
+        let excluded = excluded.iter().map(|commit| format!("^{commit}"));
+        self.log(run, [tip.to_string()].into_iter().chain(excluded)).await
+    }
+
+    async fn log(
         &self,
         run: &RunId,
         range: impl IntoIterator<Item = String>,
@@ -70,8 +88,8 @@ impl Repo {
         ]);
         let log = git
             .args(["-z", "--format=%H %(trailers:only,unfold)"])
-            .args(range)
-            .args(["--"])
+            .args(["--stdin", "--"])
+            .input(range.into_iter().map(|revision| revision + "\n").collect::<String>())
             .bytes()
             .await?;
         let parse = |entry: String| {

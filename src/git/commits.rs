@@ -44,6 +44,17 @@ impl Repo {
         Ok(self.database().find(&format!("{commit}^")).await?.map(|header| header.oid))
     }
 
+    /// The second parent of `commit`, if it is a merge.
+    pub async fn merged_parent(&self, commit: &Oid) -> Result<Option<Oid>> {
+        Ok(self.database().find(&format!("{commit}^2")).await?.map(|header| header.oid))
+    }
+
+    /// The latest commit that both have, if they share any history here.
+    pub async fn merge_base(&self, first: &Oid, second: &Oid) -> Result<Option<Oid>> {
+        let git = self.git(["merge-base", first.as_str(), second.as_str()]);
+        Ok(git.text_or_none().await?.map(|hash| Oid::new(&hash)))
+    }
+
     /// Those of `commits` that are not an ancestor of another one of them.
     pub async fn independent_commits(
         &self,

@@ -53,7 +53,7 @@ impl Repo {
             return Ok(head.clone());
         }
         let message = "Include the changes that were uncommitted when the run started\n";
-        let commit = self.commit(&tree, &[head], message).await?;
+        let commit = self.commit_for_branch(&tree, &[head], message).await?;
         // `git add` marks a conflict as resolved whatever the file holds.
         if UNFINISHED_MERGE_FILES.iter().any(|name| self.0.git_dir.join(name).exists()) {
             let marked = self.files_with_new_markers(head, &commit).await?;

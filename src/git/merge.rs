@@ -36,6 +36,19 @@ impl Repo {
 
     /// A commit that holds all of `branches`: the tip of one of them, or else a new merge.
     pub async fn merge_branches(&self, branches: &[String]) -> Result<Oid> {
+        self.merge_branches_with(branches, Self::commit).await
+    }
+
+    /// Like [`Self::merge_branches`], for a merge that is to be on a branch.
+    pub async fn merge_for_branch(&self, branches: &[String]) -> Result<Oid> {
+        self.merge_branches_with(branches, Self::commit_for_branch).await
+    }
+
+    async fn merge_branches_with(
+        &self,
+        branches: &[String],
+        commit: impl AsyncFn(&Self, &Oid, &[&Oid], &str) -> Result<Oid>,
+    ) -> Result<Oid> {
         let mut merged: Option<Oid> = None;
         for branch in branches {
             let tip = self.require_branch_tip(branch).await?;
@@ -49,7 +62,7 @@ impl Repo {
                         "the branches that it needs conflict in {files}; \
                          make one of those tasks need the other"
                     );
-                    self.commit(&tree, &[&so_far, &tip], &format!("Merge {branch}\n")).await?
+                    commit(self, &tree, &[&so_far, &tip], &format!("Merge {branch}\n")).await?
                 }
                 _ => tip,
             });

@@ -1,9 +1,10 @@
 //! Runs git. No other module starts it: they call the methods of [`Repo`] and [`Worktree`], which are spread over the
 //! files of this module by topic.
 //!
-//! Nothing here runs a hook, signs, prompts or stashes, or writes to the user's files, index,
+//! Nothing here runs a hook, prompts or stashes, or writes to the user's files, index,
 //! `HEAD` or config.
 
+mod branch_commits;
 mod bundle;
 mod checkout_files;
 mod checkout_state;
@@ -34,6 +35,7 @@ mod repo;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod worktree;
 
 pub use checkout_state::CheckoutState;
@@ -46,6 +48,7 @@ pub use generated_files::holds_built_programs;
 pub use left_out_files::RefusedPath;
 use output::{lossy, nul_separated};
 pub use paths::PathSet;
+pub use push_and_fetch::{RefUpdate, RefusedRef, UpdateRule};
 pub use refs_for_workers::RefsAndIgnores;
 pub use remove::force_remove;
 pub use repo::{Repo, version};

@@ -84,7 +84,9 @@ impl Repo {
     }
 
     pub async fn delete_work_refs(&self, run: &RunId) -> Result<()> {
-        self.delete_refs(&[&run.work_ref_prefix(), &run.left_out_ref_prefix(), &run.state_ref()])
+        let staging = format!("refs/heads/{}", run.staging_prefix());
+        let (work, left_out) = (run.work_ref_prefix(), run.left_out_ref_prefix());
+        self.delete_refs(&[&work, &left_out, &run.state_ref(), &run.old_tips_prefix(), &staging])
             .await
     }
 
@@ -94,6 +96,10 @@ impl Repo {
         for prefix in prefixes {
             names.extend(self.list_refs(prefix).await?);
         }
+        self.delete_named_refs(&names).await
+    }
+
+    pub async fn delete_named_refs(&self, names: &[String]) -> Result<()> {
         let script: String = names.iter().map(|name| format!("delete {name}\n")).collect();
         self.git(["update-ref", "--stdin"]).input(script).bytes().await.map(drop)
     }
@@ -130,7 +136,7 @@ impl Repo {
         }
     }
 
-    /// The short name of the branch that `revision` names, if it names one.
+    /// The branch that `revision` names, if it names one: its short name, or the full ref of a remote-tracking branch.
     pub async fn branch_named(&self, revision: &str) -> Result<Option<String>> {
         let git = self.git([
             "rev-parse",
@@ -140,7 +146,26 @@ impl Repo {
             "--end-of-options",
         ]);
         let name = git.args([revision]).text_or_none().await?.unwrap_or_default();
-        Ok(name.strip_prefix("refs/heads/").map(str::to_owned))
+        let tracking = name.starts_with("refs/remotes/").then_some(name.as_str());
+        Ok(name.strip_prefix("refs/heads/").or(tracking).map(str::to_owned))
+    }
+
+    /// The tip of a branch that is given as [`Self::branch_named`] gives it.
+    pub async fn source_tip(&self, branch: &str) -> Result<Option<Oid>> {
+        match branch.starts_with("refs/remotes/") {
+            true => self.ref_target(branch).await,
+            false => self.branch_tip(branch).await,
+        }
+    }
+
+    /// The names of all branches, local ones and those that a remote is known to have.
+    pub async fn known_branch_names(&self) -> Result<Vec<String>> {
+        let names = self.git(["for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes"]);
+        let name = |full: &str| {
+            let on_remote = || Some(full.strip_prefix("refs/remotes/")?.split_once('/')?.1);
+            full.strip_prefix("refs/heads/").or_else(on_remote).map(str::to_owned)
+        };
+        Ok(names.text().await?.lines().filter_map(name).collect())
     }
 
     /// The commit at the ref `name`, if there is such a ref.

@@ -3,19 +3,18 @@
 
 use std::collections::VecDeque;
 
-use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch};
+use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch, conflict_failure};
 use crate::event::{Event, Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::Check;
 use crate::process::StepError;
-use crate::text;
 
 type CandidateGroup<'a> = Vec<&'a MergeCandidate>;
 
 /// Commits on top of the tip, one for each task that changes something.
-struct CommitStack<'a> {
-    head: Oid,
-    tasks: Vec<(&'a MergeCandidate, Option<Oid>)>,
+pub(super) struct CommitStack<'a> {
+    pub head: Oid,
+    pub tasks: Vec<(&'a MergeCandidate, Option<Oid>)>,
 }
 
 impl MergeQueue {
@@ -73,7 +72,7 @@ impl MergeQueue {
                 }
                 return Ok(());
             }
-            if !self.advance(&self.run.branch(), Some(&tip), &stack.head).await? {
+            if !self.advance(&self.run_branch().name, Some(&tip), &stack.head).await? {
                 later.push_front(group.clone());
                 return Ok(());
             }
@@ -103,13 +102,7 @@ impl MergeQueue {
             if merged.conflicts.is_empty() {
                 let changes = merged.tree != head_tree;
                 if changes {
-                    stack.head = repo
-                        .commit(
-                            &merged.tree,
-                            &[&stack.head],
-                            &candidate.commit_message(&self.run, self.log.secrets()),
-                        )
-                        .await?;
+                    stack.head = self.commit_work(candidate, &merged.tree, &stack.head).await?;
                     head_tree = merged.tree;
                 }
                 stack.tasks.push((candidate, changes.then(|| stack.head.clone())));
@@ -117,16 +110,8 @@ impl MergeQueue {
             }
             group.remove(stack.tasks.len());
             if stack.head == *tip {
-                let message = format!(
-                    "it conflicts with what has landed, in {}",
-                    text::format_list(&merged.conflicts, 10)
-                );
-                self.send_back(
-                    candidate,
-                    Failure::new(FailureKind::Merge, message),
-                    merged.conflicts,
-                )
-                .await;
+                self.send_back(candidate, conflict_failure(&merged.conflicts), merged.conflicts)
+                    .await;
             } else if let Some(deferred) = later.back_mut().filter(|_| has_deferred) {
                 deferred.push(candidate);
             } else {
@@ -139,7 +124,7 @@ impl MergeQueue {
     }
 
     /// Runs the checks of the stack's tasks, and `[merge] verify`, unless they have passed on its files.
-    async fn check_stack(
+    pub(super) async fn check_stack(
         &mut self,
         tip: &Oid,
         stack: &CommitStack<'_>,

@@ -95,7 +95,7 @@ impl MergeQueue {
             let RunBranch { repo, base, .. } = self.run_branch();
             if self.compares_tests && !checks.is_empty() {
                 // A person's own commit may remove what tests it likes.
-                let history = repo.run_history(&self.run, Some(&base)).await?;
+                let history = repo.history(&self.run, &tip, &[&base]).await?;
                 self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
             }
             let red = self.check_and_confirm(CheckTarget::clean(&tip, &base), &checks).await?;
@@ -154,7 +154,7 @@ impl MergeQueue {
     /// The checks that make up the final check. The list may have duplicates.
     fn final_checks(&self, tip: Option<&Oid>, landed: &[MergeCandidate]) -> Vec<Check> {
         let Some(commands) = &self.plan.merge.r#final else {
-            let own = landed.iter().flat_map(|candidate| candidate.task.checks());
+            let own = landed.iter().flat_map(MergeCandidate::own_checks);
             return own.chain(self.merge_checks()).collect();
         };
         // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
@@ -170,8 +170,8 @@ impl MergeQueue {
         check: &Check,
         landed: &'a [MergeCandidate],
     ) -> Result<Option<&'a MergeCandidate>, StepError> {
-        let RunBranch { repo, base, tip } = self.run_branch();
-        let history = repo.run_history(&self.run, Some(&base)).await?;
+        let RunBranch { repo, base, tip, .. } = self.run_branch();
+        let history = repo.history(&self.run, &tip, &[&base]).await?;
         let commits: Vec<_> =
             [base.clone()].into_iter().chain(history.into_iter().map(|it| it.commit)).collect();
         let authors: HashMap<_, _> = landed

@@ -2,8 +2,13 @@
 //! `dispatcher` calls it, and records the events that it emits and returns.
 
 mod batch;
+mod candidate;
+mod commit_message;
+mod failed_check;
 mod final_check;
+mod move_branches;
 mod per_task_branches;
+mod replay;
 mod run_checks;
 
 use std::collections::HashSet;
@@ -14,31 +19,25 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::Mutex;
 
-use run_checks::{CheckTarget, FailedCheck};
+pub use candidate::{CandidateBranch, MergeCandidate};
+use failed_check::FailedCheck;
+pub use replay::ReplayBatch;
+use run_checks::CheckTarget;
 
 use crate::checks::Baselines;
-use crate::event::{Event, Failure, HaltReason, RunEvent, TaskEvent};
-use crate::git::{LandingTrailers, Repo};
+use crate::event::{Event, Failure, FailureKind, HaltReason, RunEvent, TaskEvent};
+use crate::git::Repo;
 use crate::ids::{Oid, RunId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
-use crate::plan::{Check, Plan, Task, TaskAction};
+use crate::plan::{Check, Plan};
 use crate::process::{Log, StepError};
-use crate::progress::TaskProgress;
 use crate::sandbox::SandboxProfile;
-use crate::secrets::Secrets;
 use crate::store::GitRemote;
+use crate::text;
 use crate::workspace::Workspace;
 
 /// Git does not signal when a branch stops being checked out, so we poll at this interval.
 const BRANCH_RELEASE_INTERVAL: Duration = Duration::from_millis(300);
-
-/// A task that is to land or has landed, with its progress.
-pub struct MergeCandidate {
-    pub task: Arc<Task>,
-    pub progress: TaskProgress,
-    /// With a branch for each task: the checks of the tasks whose work its branch holds too.
-    pub inherited_checks: Vec<Check>,
-}
 
 /// The merge queue of one run. It lives as long as the run is owned, and does one landing or final check at a time.
 pub struct MergeQueue {
@@ -67,6 +66,8 @@ pub struct MergeQueue {
 #[derive(Clone)]
 pub struct RunBranch {
     pub repo: Repo,
+    /// During a rebase, this is the name of its staging branch.
+    pub name: String,
     /// The commit that the branch started from.
     pub base: Oid,
     /// Its tip when we last read it.
@@ -96,8 +97,9 @@ impl MergeQueue {
 
     /// Reads the branch's tip. A person may have added commits to the branch, but must not have rewritten it.
     async fn current_tip(&mut self) -> Result<Oid, StepError> {
-        let (run_branch, branch) = (self.run_branch(), self.run.branch());
-        let tip = run_branch.repo.require_branch_tip(&branch).await?;
+        let run_branch = self.run_branch();
+        let branch = &run_branch.name;
+        let tip = run_branch.repo.require_branch_tip(branch).await?;
         if !run_branch.repo.is_ancestor(&run_branch.tip, &tip).await? {
             return Err(anyhow!(
                 "{branch} was rewritten during the run; a resume lands again what it lacks"
@@ -108,12 +110,40 @@ impl MergeQueue {
         Ok(tip)
     }
 
+    /// The remote that landings are pushed to. A rebase pushes only when it has passed.
+    fn landing_remote(&self) -> Option<&GitRemote> {
+        let is_rebasing = self.run_branch.as_ref().is_some_and(|it| it.name != self.run.branch());
+        self.remote.as_deref().filter(|_| !is_rebasing)
+    }
+
     /// Moves `branch` by compare-and-swap. Returns false if it was no longer at `from`.
     async fn advance(&self, branch: &str, from: Option<&Oid>, to: &Oid) -> Result<bool, StepError> {
         let repo = self.run_branch().repo;
-        // Moving a branch that is checked out would change that checkout's status under its user.
+        self.wait_until_not_checked_out(branch).await?;
+        if let Some(remote) = self.landing_remote() {
+            if repo.branch_tip(branch).await?.as_ref() != from {
+                return Ok(false);
+            }
+            // The push comes first, so that whatever has landed here has landed for the next machine too.
+            let problem = match remote.push(&[GitRemote::advancing(branch, to)]).await {
+                Ok(refused) => (!refused.is_empty()).then(|| remote.describe(&refused)),
+                Err(error) => Some(format!("{error:#}")),
+            };
+            if let Some(problem) = problem {
+                // Someone may have pushed to the branch. Then it moves here too, and the swap below fails.
+                let _ = remote.refresh_branch(branch).await;
+                self.reporter
+                    .emit(Event::note(format!("{problem}; the next push will try again")))
+                    .await;
+            }
+        }
+        Ok(repo.advance_branch(branch, from, to).await?)
+    }
+
+    /// Moving a branch that is checked out would change that checkout's status under its user.
+    async fn wait_until_not_checked_out(&self, branch: &str) -> Result<(), StepError> {
         let mut has_notified = false;
-        while let Some(holder) = repo.worktree_using_branch(branch).await? {
+        while let Some(holder) = self.run_branch().repo.worktree_using_branch(branch).await? {
             if !std::mem::replace(&mut has_notified, true) {
                 let holder = holder.display();
                 let note = format!(
@@ -127,20 +157,22 @@ impl MergeQueue {
                 .await
                 .ok_or(StepError::Stopped)?;
         }
-        if let Some(remote) = &self.remote {
-            if repo.branch_tip(branch).await?.as_ref() != from {
-                return Ok(false);
-            }
-            // The push comes first, so that whatever has landed here has landed for the next machine too.
-            if let Err(error) = remote.push(&[(branch.to_owned(), to.clone())]).await {
-                // Someone may have pushed to the branch. Then it moves here too, and the swap below fails.
-                let _ = remote.fetch_refs().await;
-                self.reporter
-                    .emit(Event::note(format!("{error:#}; the next push will try again")))
-                    .await;
-            }
+        Ok(())
+    }
+
+    /// Makes the commit that lands a task's work as `tree` on `parent`.
+    async fn commit_work(
+        &self,
+        candidate: &MergeCandidate,
+        tree: &Oid,
+        parent: &Oid,
+    ) -> anyhow::Result<Oid> {
+        let repo = self.run_branch().repo;
+        if let Some(original) = &candidate.replaces {
+            return repo.copy_commit(original, tree, parent).await;
         }
-        Ok(repo.advance_branch(branch, from, to).await?)
+        let message = commit_message::for_landing(candidate, &self.run, self.log.secrets());
+        repo.commit_for_branch(tree, &[parent], &message).await
     }
 
     fn merge_checks(&self) -> Vec<Check> {
@@ -162,53 +194,9 @@ impl MergeQueue {
     }
 }
 
-impl MergeCandidate {
-    fn commit_message(&self, run: &RunId, secrets: &Secrets) -> String {
-        let receipt = self.progress.receipt.as_ref().map(ToString::to_string).unwrap_or_default();
-        let trailers = LandingTrailers { task: self.task.id.clone(), spec: self.task.spec.hash() }
-            .trailers(run);
-        // A worker's reply, or an item in the subject, has not been redacted on this machine.
-        let subject = self.task.redacted_commit_subject(secrets);
-        format!("{subject}\n\n{}\n{trailers}", secrets.redact(&receipt))
-    }
-
-    /// All the checks that its work has passed in its seat.
-    fn checks(&self) -> impl Iterator<Item = Check> {
-        self.task.checks().chain(self.progress.checks.broken.iter().cloned())
-    }
-
-    /// Whether an agent wrote its work, and so could fix it.
-    fn has_author(&self) -> bool {
-        matches!(self.task.spec.action, TaskAction::Prompt(_))
-    }
-
-    fn landed_event(&self, commit: Option<Oid>) -> Event {
-        Event::task(
-            &self.task.id,
-            TaskEvent::TaskLanded { commit, spec: self.task.spec.hash(), position: None },
-        )
-    }
-
-    /// The event that sends a failed check back to this task's author, at the cost of a retry. With no author or no
-    /// retry left, the task fails.
-    fn blame_event(
-        &self,
-        FailedCheck { check, failure, .. }: &FailedCheck,
-        has_landed: bool,
-    ) -> Event {
-        let what = if has_landed {
-            "broke the final check, in a clean worktree"
-        } else {
-            "fails a check before landing"
-        };
-        let message = format!("its work {what}: {}", failure.message);
-        let failure = Failure { message, ..failure.clone() };
-        let event = match self.progress.tries.may_retry(&self.task) && self.has_author() {
-            true => TaskEvent::TaskBlamed { failure, check: check.clone(), has_landed },
-            false => TaskEvent::TaskFailed { failure },
-        };
-        Event::task(&self.task.id, event)
-    }
+fn conflict_failure(files: &[String]) -> Failure {
+    let message = format!("it conflicts with what has landed, in {}", text::format_list(files, 10));
+    Failure::new(FailureKind::Merge, message)
 }
 
 /// The event that pauses the run after an error of git or the disk, which is no task's fault. `None` for a stop.

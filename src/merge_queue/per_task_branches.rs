@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch};
-use crate::event::{Event, Failure, FailureKind};
+use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch, conflict_failure};
+use crate::event::{Event, Failure, FailureKind, SavedWork, TaskEvent};
 use crate::ids::Oid;
 use crate::plan::Check;
 use crate::process::StepError;
@@ -12,6 +12,8 @@ use crate::text;
 
 /// Beyond this many pairs of tasks that share a file, more warnings would say nothing new.
 const MAX_OVERLAP_PAIRS: usize = 200;
+/// How often a landing starts again because someone has pushed to the branch meanwhile.
+const MAX_LANDING_TRIES: usize = 3;
 
 impl MergeQueue {
     /// Lands each task on its own branch. On an error, also returns the tasks that have no outcome yet.
@@ -28,51 +30,92 @@ impl MergeQueue {
     }
 
     async fn land_on_task_branch(&mut self, candidate: &MergeCandidate) -> Result<(), StepError> {
-        let repo = self.run_branch().repo;
-        let branch = self.run.task_branch(&candidate.task.id);
-        let work = candidate.progress.work.as_ref().expect("checked work has been saved");
-        let tree = repo.tree_of(&work.commit).await?;
-        let changes = tree != repo.tree_of(&work.base).await?;
-        let head = if changes {
-            repo.commit(
-                &tree,
-                &[&work.base],
-                &candidate.commit_message(&self.run, self.log.secrets()),
-            )
-            .await?
-        } else {
-            work.base.clone()
-        };
+        for _ in 0..MAX_LANDING_TRIES {
+            if self.try_to_land(candidate).await? {
+                return Ok(());
+            }
+        }
+        let failure =
+            Failure::new(FailureKind::Merge, format!("{} has moved", candidate.branch.name));
+        self.send_back(candidate, failure, Vec::new()).await;
+        Ok(())
+    }
 
-        let checks = self.branch_checks(candidate, &head).await?;
-        match self.check_and_confirm(CheckTarget::clean(&head, &work.base), &checks).await? {
+    /// Gives the task an outcome. Returns false if its branch is not where the landing expected it.
+    async fn try_to_land(&mut self, candidate: &MergeCandidate) -> Result<bool, StepError> {
+        let (repo, branch) = (self.run_branch().repo, &candidate.branch);
+        let report = |event| Event::task(&candidate.task.id, event);
+        let tip = repo.branch_tip(&branch.landing).await?;
+        if tip.is_some() && branch.is_named && !candidate.progress.has_landed() {
+            let message =
+                format!("the branch {} exists already, and is not this task's", branch.name);
+            let failure = Failure::new(FailureKind::Config, message);
+            self.reporter.emit(report(TaskEvent::TaskFailed { failure })).await;
+            return Ok(true);
+        }
+        // The branches that the work began on may have moved since, by a person's push or with a new base.
+        let start = repo.merge_for_branch(&branch.starts_from).await?;
+        let work = candidate.progress.work.as_ref().expect("checked work has been saved");
+        let merged = repo.merge_work(work, &start).await?;
+        if !merged.conflicts.is_empty() {
+            self.send_back(candidate, conflict_failure(&merged.conflicts), merged.conflicts).await;
+            return Ok(true);
+        }
+        let start_tree = repo.tree_of(&start).await?;
+        let changes = merged.tree != start_tree;
+        let head = match &tip {
+            _ if !changes => start.clone(),
+            // The base has what the old branch holds, perhaps squashed, so this merge lets the branch move forward.
+            Some(tip) if branch.is_closed && !repo.is_ancestor(tip, &start).await? => {
+                let message = format!("Merge {}\n", branch.name);
+                let merge = repo.commit_for_branch(&start_tree, &[&start, tip], &message).await?;
+                self.commit_work(candidate, &merged.tree, &merge).await?
+            }
+            _ => self.commit_work(candidate, &merged.tree, &start).await?,
+        };
+        if let Some(failed) = self.check_task_branch(candidate, &head, &start).await? {
+            self.reporter.emit(candidate.blame_event(&failed, false)).await;
+            return Ok(true);
+        }
+        // A branch that exists follows its needs, even if the task has nothing to add.
+        if changes || (tip.is_some() && !branch.is_closed) {
+            let only_adds =
+                if let Some(tip) = &tip { repo.is_ancestor(tip, &head).await? } else { true };
+            if !only_adds || !self.advance(&branch.landing, tip.as_ref(), &head).await? {
+                return Ok(false);
+            }
+            if self
+                .landing_remote()
+                .is_some_and(|it| it.branch_tip(&branch.name) == Some(head.clone()))
+            {
+                self.reporter.emit(report(TaskEvent::BranchPushed { commit: head.clone() })).await;
+            }
+        }
+        if changes && start != work.base {
+            let work = SavedWork { base: start, commit: head.clone(), ..work.clone() };
+            self.reporter.emit(report(TaskEvent::WorkMerged { work, conflicts: Vec::new() })).await;
+        }
+        self.reporter.emit(candidate.landed_event(changes.then_some(head))).await;
+        Ok(true)
+    }
+
+    /// Checks `head` as the tip of the task's own branch. `start` is that branch without the work in question.
+    pub(super) async fn check_task_branch(
+        &mut self,
+        candidate: &MergeCandidate,
+        head: &Oid,
+        start: &Oid,
+    ) -> Result<Option<FailedCheck>, StepError> {
+        let checks = self.branch_checks(candidate, head).await?;
+        let target = CheckTarget::own_branch(candidate, head, start);
+        match self.check_and_confirm(target, &checks).await? {
             None => _ = self.passed_tips.insert(head.clone()),
             // The task's own checks run first, so they have passed. `[merge] verify` fails without its work too.
             Some(failed)
-                if failed.check.owner.is_none()
-                    && !self.merge_verify_passes(&work.base).await? => {}
-            Some(failed) => {
-                self.reporter.emit(candidate.blame_event(&failed, false)).await;
-                return Ok(());
-            }
+                if failed.check.owner.is_none() && !self.merge_verify_passes(start).await? => {}
+            failed => return Ok(failed),
         }
-        // A branch that exists follows its needs, even if the task has nothing to add.
-        let tip = repo.branch_tip(&branch).await?;
-        if changes || tip.is_some() {
-            let only_adds =
-                if let Some(tip) = &tip { repo.is_ancestor(tip, &head).await? } else { true };
-            if !only_adds || !self.advance(&branch, tip.as_ref(), &head).await? {
-                self.send_back(
-                    candidate,
-                    Failure::new(FailureKind::Merge, format!("{branch} has moved")),
-                    Vec::new(),
-                )
-                .await;
-                return Ok(());
-            }
-        }
-        self.reporter.emit(candidate.landed_event(changes.then_some(head))).await;
-        Ok(())
+        Ok(None)
     }
 
     async fn branch_checks(
@@ -80,7 +123,7 @@ impl MergeQueue {
         candidate: &MergeCandidate,
         tip: &Oid,
     ) -> anyhow::Result<Vec<Check>> {
-        let checks = candidate.task.checks().chain(candidate.inherited_checks.iter().cloned());
+        let checks = candidate.own_checks().chain(candidate.inherited_checks.iter().cloned());
         self.distinct(checks.chain(self.merge_checks()).collect(), &[], tip).await
     }
 
@@ -92,11 +135,9 @@ impl MergeQueue {
     ) -> Result<Option<(&'a MergeCandidate, FailedCheck)>, StepError> {
         let RunBranch { repo, base, .. } = self.run_branch();
         let mut branches = Vec::new();
-        for candidate in landed {
+        for candidate in landed.iter().filter(|it| !it.branch.is_closed) {
             branches.extend(
-                repo.branch_tip(&self.run.task_branch(&candidate.task.id))
-                    .await?
-                    .map(|tip| (candidate, tip)),
+                repo.branch_tip(&candidate.branch.landing).await?.map(|tip| (candidate, tip)),
             );
         }
         let last_checks = self.plan.merge.checks(self.plan.merge.r#final.iter().flatten());
@@ -113,8 +154,9 @@ impl MergeQueue {
             };
             checks.extend(last_checks.iter().filter(|_| leaves.contains(&tip)).cloned());
             let since = candidate.progress.work.as_ref().map_or(&base, |work| &work.base);
-            if let Some(failed) =
-                self.check_and_confirm(CheckTarget::clean(&tip, since), &checks).await?
+            if let Some(failed) = self
+                .check_and_confirm(CheckTarget::own_branch(candidate, &tip, since), &checks)
+                .await?
             {
                 return Ok(Some((candidate, failed)));
             }
@@ -150,13 +192,13 @@ impl MergeQueue {
         }
         let mut warnings = Vec::new();
         for ((first, second), files) in pairs.into_iter().take(MAX_OVERLAP_PAIRS) {
+            let [first_tip, second_tip] = [first, second].map(|it| &landed[it].branch.landing);
             let [first, second] = [first, second].map(|position| &landed[position].task.id);
-            let [first_tip, second_tip] = [first, second].map(|task| self.run.task_branch(task));
             // Needs come first, so only the second can hold the first.
             if !repo
                 .is_ancestor(
-                    &repo.require_branch_tip(&first_tip).await?,
-                    &repo.require_branch_tip(&second_tip).await?,
+                    &repo.require_branch_tip(first_tip).await?,
+                    &repo.require_branch_tip(second_tip).await?,
                 )
                 .await?
             {

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{MergeCandidate, MergeQueue};
+use super::{FailedCheck, MergeCandidate, MergeQueue};
 use crate::checks::{CheckDeduplicator, CheckOutcome, Checker, ProjectFiles};
-use crate::event::{Event, Failure, FailureKind, RunEvent, flaky_warning};
+use crate::event::{Event, FailureKind, RunEvent, flaky_warning};
 use crate::ids::Oid;
 use crate::plan::{Check, CheckChangePolicy, WriteScope};
 use crate::process::StepError;
@@ -14,14 +14,6 @@ use crate::workspace::Workspace;
 /// How often a list of checks is run to confirm a failure, if a different one fails each time.
 const MAX_CONFIRMATIONS: usize = 3;
 
-/// The first check that failed.
-pub struct FailedCheck {
-    pub check: Check,
-    pub failure: Failure,
-    /// No work could make it pass.
-    pub cannot_run: bool,
-}
-
 /// A commit to check.
 #[derive(Clone, Copy)]
 pub struct CheckTarget<'a> {
@@ -30,15 +22,22 @@ pub struct CheckTarget<'a> {
     pub since: &'a Oid,
     /// Whether the worktree is made anew, so that no ignored file is left from an earlier check.
     pub is_clean: bool,
+    /// The task's own branch that the commit is for. `None` for the run's.
+    pub branch: Option<&'a str>,
 }
 
 impl<'a> CheckTarget<'a> {
     pub fn warm(commit: &'a Oid, since: &'a Oid) -> Self {
-        Self { commit, since, is_clean: false }
+        Self { commit, since, is_clean: false, branch: None }
     }
 
     pub fn clean(commit: &'a Oid, since: &'a Oid) -> Self {
-        Self { commit, since, is_clean: true }
+        Self { commit, since, is_clean: true, branch: None }
+    }
+
+    /// The target for the tip of a task's own branch.
+    pub fn own_branch(candidate: &'a MergeCandidate, commit: &'a Oid, since: &'a Oid) -> Self {
+        Self { branch: Some(&candidate.branch.name), ..Self::clean(commit, since) }
     }
 }
 
@@ -50,13 +49,13 @@ impl MergeQueue {
         checks: &[Check],
     ) -> Result<Option<FailedCheck>, StepError> {
         let Some(first) = checks.first() else { return Ok(None) };
-        let CheckTarget { commit, since, is_clean } = target;
+        let CheckTarget { commit, is_clean, .. } = target;
         let mut workspace = self.workspace.lock().await;
         if is_clean {
             workspace.remove().await?;
         }
         self.log.write(&format!("\n=== Checking {commit}"));
-        match self.checker(None, Some(since)).prepare(&mut workspace, commit, None).await {
+        match self.checker(Some(target)).prepare(&mut workspace, commit, None).await {
             Err(StepError::Failed(failure)) if !failure.is_internal() => {
                 Ok(Some(FailedCheck { check: first.clone(), failure, cannot_run: false }))
             }
@@ -97,7 +96,7 @@ impl MergeQueue {
     ) -> Result<Option<FailedCheck>, StepError> {
         let commit = target.map(|it| it.commit);
         for check in checks {
-            let mut checker = self.checker(Some(check), target.map(|it| it.since));
+            let mut checker = self.checker(target);
             // Before a landing, a task's own checks have just been compared in its seat.
             checker.compares_tests &= check.owner.is_none() || target.is_some_and(|it| it.is_clean);
             let verdict = checker.judge(workspace, commit, check).await?;
@@ -136,26 +135,27 @@ impl MergeQueue {
 
     /// Decides whether a test that stops running fails a check. It does not if a candidate may remove tests: the
     /// user's own command, a task with `check_changes = "allow"`, or one whose changes to the checks are on record.
-    pub(super) fn set_compares_tests(&mut self, candidates: &[MergeCandidate]) {
+    pub(super) fn set_compares_tests<'a>(
+        &mut self,
+        candidates: impl IntoIterator<Item = &'a MergeCandidate>,
+    ) {
         let may_remove_tests = |MergeCandidate { task, progress, .. }: &MergeCandidate| {
-            let has_changes = progress.receipt.as_ref().is_none_or(|it| !it.files.is_empty());
-            (task.is_user_command() && has_changes)
+            (task.is_user_command() && progress.may_have_changes())
                 || task.gates.check_changes == CheckChangePolicy::Allow
                 || progress.checks.changed.is_some()
         };
-        self.compares_tests = !candidates.iter().any(may_remove_tests);
+        self.compares_tests = !candidates.into_iter().any(may_remove_tests);
     }
 
-    fn checker(&self, check: Option<&Check>, since: Option<&Oid>) -> Checker<'_> {
-        let owner = check.and_then(|check| check.owner.as_ref());
-        let branch = match owner.filter(|_| self.plan.deliver.per_task) {
-            Some(task) => self.run.task_branch(task),
-            None => self.run_branch.as_ref().map(|_| self.run.branch()).unwrap_or_default(),
+    fn checker(&self, target: Option<CheckTarget<'_>>) -> Checker<'_> {
+        let branch = match target {
+            Some(target) => target.branch.map_or_else(|| self.run.branch(), str::to_owned),
+            None => String::new(),
         };
         Checker {
             run: &self.run,
             branch,
-            base: since.cloned(),
+            base: target.map(|it| it.since.clone()),
             workspace_settings: &self.plan.workspace,
             untouched_base: self.run_branch.as_ref().map(|run_branch| &run_branch.base),
             profile: self.profile.as_ref(),

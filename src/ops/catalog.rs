@@ -29,7 +29,7 @@ use super::team::{
     MailSend, MailSummary, QueueAdd, QueueClaim, QueueDecline, QueueDone, QueueHandoff, QueueList,
     SendToTask, StreamAdd, StreamList, StreamPromote,
 };
-use crate::daemon::{ResumeRun, StartRun, run_on_own_thread};
+use crate::daemon::{RebaseRun, ResumeRun, StartRun, run_on_own_thread};
 use crate::ipc::{
     InputContext, OpAccess, OpCaller, OpErrorKind, OpHandler, OpResult, OperateParams, TokenRole,
     bail_invalid,
@@ -84,6 +84,7 @@ catalog![
     ResumeRun,
     ReloadRun,
     CheckResume,
+    RebaseRun,
     CleanRuns,
     GetAttention,
     GetTask,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::check::{Check, TestOptions};
+use super::deliver::{DeliverCommand, DeliverSettings};
 use super::spend_limit::SpendLimit;
 use super::task::{Task, TaskAction};
 use crate::agents::Permissions;
@@ -21,6 +22,9 @@ pub const MAX_TASKS: usize = 100_000;
 pub struct Plan {
     pub name: String,
     pub goal: Option<String>,
+    /// Whether each `run` of the plan is a round of one standing run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recurring: bool,
     /// Every task comes after those that it needs.
     pub tasks: Vec<Arc<Task>>,
     /// The settings from `[defaults]` that a task gets when it is added during the run.
@@ -74,20 +78,21 @@ pub struct Budget {
     pub time: Option<Duration>,
 }
 
-/// The plan's `[deliver]` table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DeliverSettings {
-    pub per_task: bool,
-    pub on_task: Vec<String>,
-    pub on_finish: Vec<String>,
-}
-
 impl Plan {
     /// Whether `task` is a prompt whose result neither its own checks nor those of `[merge]` would test.
     pub fn has_no_checks_for(&self, task: &Task) -> bool {
         let merge_checks = self.merge.verify.iter().chain(&self.merge.r#final).flatten();
         matches!(task.spec.action, TaskAction::Prompt(_))
             && task.check_commands().chain(merge_checks).next().is_none()
+    }
+
+    /// Whether a task's item is needed after its task has been made.
+    pub fn keeps_items(&self) -> bool {
+        let DeliverSettings { branch, on_task, on_fail, on_wait, feedback, .. } = &self.deliver;
+        let mut commands = on_task.iter().chain(on_fail).chain(on_wait).chain(feedback);
+        self.recurring
+            || branch.is_some()
+            || commands.any(|command| matches!(command, DeliverCommand::ForItem { .. }))
     }
 
     /// The agents that may split the goal of `task`.

@@ -88,6 +88,13 @@ pub fn item_tasks(
     order_items(items, &names, for_each.key.is_some())?.into_iter().map(task).collect()
 }
 
+/// The id of the task that `group` makes for `item`. `None` if the item lacks the field that `key` names.
+pub fn item_id(group: &Task, item: &Value) -> Option<TaskId> {
+    let key = group.for_each.as_ref()?.key.as_ref();
+    let name = as_text(key.map_or(Some(item), |key| item.get(key))?);
+    Some(TaskId::new(&format!("{}[{name}]", group.id)))
+}
+
 /// The check commands that an agent could influence. If the items are listed after other tasks have landed, those
 /// tasks may have chosen them, and so every command that contains an item counts.
 fn agent_written_checks(group: &Task, source: &ItemSource) -> Vec<String> {

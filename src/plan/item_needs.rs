@@ -1,6 +1,6 @@
 //! The field `needs` of a `for_each` item, which names other items of its group. `for_each` calls it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -49,6 +49,15 @@ pub(super) fn order_items(
         ));
     }
     Ok(order.into_iter().map(|position| (position, std::mem::take(&mut needs[position]))).collect())
+}
+
+/// Removes from each item's `needs` those that name no item of the list. In a recurring run, they have been done.
+pub fn drop_unlisted_needs(items: &mut [Value], key: &str) {
+    let names: HashSet<_> = items.iter().filter_map(|item| item.get(key)).map(as_text).collect();
+    for item in items.iter_mut().filter(|item| item.get("needs").is_some()) {
+        let listed = written_needs(item).iter().filter(|need| names.contains(&as_text(need)));
+        item["needs"] = listed.cloned().collect();
+    }
 }
 
 fn written_needs(item: &Value) -> &[Value] {

@@ -66,6 +66,9 @@ pub(super) const TEXT: KeyForm<Option<String>> = KeyForm {
     fill: |text, filler| filler.fill_optional(text, Syntax::Text),
 };
 
+pub(super) const COMMAND: KeyForm<Option<String>> =
+    KeyForm { fill: |command, filler| filler.fill_optional(command, Syntax::Command), ..TEXT };
+
 pub(super) const TEXTS: KeyForm<Vec<String>> = KeyForm {
     read: |key, context, _| read_texts(key, context),
     fill: |texts, filler| filler.fill_list(texts, Syntax::Text),

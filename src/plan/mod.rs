@@ -2,8 +2,10 @@
 //! `definition` and `task` for the types, which nearly every module above this one uses. `task_keys` is the table of a
 //! task's keys.
 
+mod branch_names;
 mod check;
 mod definition;
+mod deliver;
 mod derived_tasks;
 mod for_each;
 mod item_needs;
@@ -27,10 +29,13 @@ mod template;
 mod tests;
 mod write_scope;
 
+pub use branch_names::BranchClaims;
 pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures};
 pub use definition::{MAX_TASKS, Plan, WorkspaceSettings};
+pub use deliver::DeliverCommand;
 pub use derived_tasks::{inherit_from_goal, inherit_from_requester};
-pub use for_each::{group_listing_dir, group_signals, item_tasks, parse_items};
+pub use for_each::{group_listing_dir, group_signals, item_id, item_tasks, parse_items};
+pub use item_needs::drop_unlisted_needs;
 pub use load::{LoadedPlan, load_plan};
 pub use needs_order::{NeedsOrder, format_cycle};
 pub use planner_reply::read_planner_reply;

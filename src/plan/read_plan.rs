@@ -1,5 +1,6 @@
-//! Reads the top-level keys of `plan.toml` and its tables `[vars]`, `[merge]`, `[workspace]`, `[budget]`, `[deliver]`,
-//! `[planner]` and `[permissions]`. `load` calls it, and it leaves the keys of tasks to `read_task`.
+//! Reads the top-level keys of `plan.toml` and its tables `[vars]`, `[merge]`, `[workspace]`, `[budget]`,
+//! `[planner]` and `[permissions]`. `load` calls it, and it leaves the keys of tasks to `read_task`, and
+//! `[deliver]` to `deliver`.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -9,7 +10,8 @@ use serde_json::json;
 use strum::{IntoStaticStr, VariantArray};
 
 use super::check::{CheckChangePolicy, KnownFailures, TestOptions};
-use super::definition::{Budget, DeliverSettings, MergeSettings, Plan, WorkspaceSettings};
+use super::definition::{Budget, MergeSettings, Plan, WorkspaceSettings};
+use super::deliver::read_deliver;
 use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
 use super::read_task::{WrittenTask, draft_task, read_tasks};
@@ -51,14 +53,6 @@ enum WorkspaceMode {
     Shared,
 }
 
-/// `[deliver] branches`.
-#[derive(Clone, Copy, PartialEq, VariantArray, IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-enum DeliverBranches {
-    One,
-    PerTask,
-}
-
 /// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read_plan(
     source: &ConfigFile,
@@ -98,6 +92,10 @@ fn read_top_level(
         .key("goal", "Context for every task. With no tasks, a planner writes them.")
         .text()
         .filter(|goal| !goal.value.trim().is_empty());
+    let recurring = top
+        .key("recurring", "Each `run` continues one standing run, with today's items and base.")
+        .flag()
+        .unwrap_or(false);
     let defaults_field = top
         .key("defaults", "Task keys that hold for every task.")
         .field(|| WrittenTask::schema(&context));
@@ -111,7 +109,7 @@ fn read_top_level(
     if let Some(field) = &defaults_field {
         defaults.bind_choices(&field.name());
     }
-    let tasks = read_tasks(top, &defaults, &context).unwrap_or_else(|| {
+    let mut tasks = read_tasks(top, &defaults, &context).unwrap_or_else(|| {
         let Some(goal) = &goal else {
             let hint = r#"add [tasks.first] with prompt = "…", or a `goal` for a planner to split"#;
             source.report(0..0, "the plan has no tasks", Some(hint.into()));
@@ -121,6 +119,10 @@ fn read_top_level(
         let own = WrittenTask::with_action(Some(Some(action)));
         sort_by_needs(vec![draft_task(goal.with_value(GOAL_TASK), own, &defaults, &context)])
     });
+    // A round with nothing to do is no failure.
+    for task in tasks.iter_mut().filter(|task| recurring && task.for_each.is_some()) {
+        Arc::make_mut(task).for_each.iter_mut().for_each(|for_each| for_each.allow_empty = true);
+    }
     let defaults = defaults.for_queued_tasks(&context).inspect_err(|message| {
         // A task that takes the bad default has reported it already.
         if let Some(field) = defaults_field.filter(|_| !source.has_reported(message)) {
@@ -136,7 +138,7 @@ fn read_top_level(
     let plan = Plan {
         name: name.unwrap_or(file_stem.into_owned()),
         goal: goal.and_then(|goal| goal.parse(|goal| values.text(goal))),
-        tasks,
+        recurring,
         defaults: defaults.ok().map(Arc::new),
         merge: top
             .key("merge", "The checks of the run's branch.")
@@ -149,7 +151,8 @@ fn read_top_level(
             .table(read_budget),
         deliver: top
             .key("deliver", "What becomes of landed work.")
-            .table(|table| read_deliver(table, values)),
+            .table(|table| read_deliver(table, values, &tasks)),
+        tasks,
         planner: top
             .key("planner", "Who splits goals.")
             .table(|table| read_planner(table, &context)),
@@ -167,7 +170,21 @@ fn read_top_level(
             );
         }
     }
+    check_delivery(top, &plan);
     plan
+}
+
+/// Reports what is wrong between `[deliver]` and the rest of the plan.
+fn check_delivery(top: &TomlTable, plan: &Plan) {
+    if let Some(field) = top.find("recurring").filter(|_| plan.recurring && !plan.deliver.per_task)
+    {
+        let hint = "add branches = \"per-task\" under [deliver]".into();
+        field.name().reject("a recurring plan needs a branch for each task", Some(hint));
+    }
+    let branch = top.find("deliver").filter(|_| plan.deliver.branch.is_some());
+    if let Some(template) = branch.and_then(|field| field.table()?.find("branch")?.text()) {
+        template.parse(|_| plan.check_branch_names());
+    }
 }
 
 fn commands(key: KeyReader, values: TemplateValues) -> Option<Vec<String>> {
@@ -188,6 +205,7 @@ fn keys_that_need_git(plan: &Plan) -> Vec<String> {
         (plan.merge.verify.is_some(), "[merge] `verify`"),
         (plan.merge.tests.known_failures == KnownFailures::Allow, "[merge] `known_failures`"),
         (plan.deliver.per_task, "[deliver] `branches`"),
+        (plan.deliver.feedback.is_some(), "[deliver] `feedback`"),
     ];
     let of_tasks = plan
         .tasks
@@ -205,6 +223,7 @@ fn keys_that_need_git(plan: &Plan) -> Vec<String> {
 pub fn key_that_needs_git(task: &Task) -> Option<&'static str> {
     let keys = [
         (task.race, "`race`"),
+        (task.commit_message.is_some(), "`commit_message`"),
         (task.spec.prove.is_some(), "`prove`"),
         (task.gates.tests.known_failures == KnownFailures::Allow, "`known_failures`"),
         (task.gates.check_changes == CheckChangePolicy::Deny, "`check_changes`"),
@@ -276,18 +295,6 @@ fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSet
     let access = read_access(table, who, base, |text| values.text(text), |path| path.into());
     let shared = mode == WorkspaceMode::Shared;
     WorkspaceSettings { copy, setup, setup_when, submodules, shared, access }
-}
-
-fn read_deliver(table: &mut TomlTable, values: TemplateValues) -> DeliverSettings {
-    let branches = table
-        .key("branches", "One branch for the run, or one for each task.")
-        .choice_or(DeliverBranches::One);
-    let on_task = table.key("on_task", "Commands to run in the checkout when a task has landed.");
-    let on_task = commands(on_task, values).unwrap_or_default();
-    let on_finish = table
-        .key("on_finish", "Commands to run in the checkout when the run is done or has failed.");
-    let on_finish = commands(on_finish, values).unwrap_or_default();
-    DeliverSettings { per_task: branches == DeliverBranches::PerTask, on_task, on_finish }
 }
 
 fn read_budget(table: &mut TomlTable) -> Budget {

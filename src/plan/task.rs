@@ -20,6 +20,8 @@ use crate::text;
 pub struct Task {
     pub id: TaskId,
     pub title: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_message: Option<String>,
     #[serde(flatten)]
     pub spec: TaskSpec,
     #[serde(flatten)]
@@ -85,6 +87,8 @@ pub struct TaskGates {
     pub approve: bool,
     pub wait_for: Vec<String>,
     pub locks: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip_if: Option<String>,
     #[serde(default)]
     pub tests: TestOptions,
     #[serde(default)]
@@ -264,7 +268,8 @@ impl Task {
 
     /// The commit subject with `secrets` redacted. Redaction comes before shortening, or part of a secret could remain.
     pub fn redacted_commit_subject(&self, secrets: &Secrets) -> String {
-        if let Some(title) = &self.title {
+        let first_of_message = self.commit_message.as_ref().and_then(|it| it.trim().lines().next());
+        if let Some(title) = self.title.as_deref().or(first_of_message) {
             return text::one_line(&secrets.redact(title), 200);
         }
         let first_line = self.spec.action.text().trim_start().lines().next().unwrap_or_default();
@@ -353,6 +358,11 @@ impl Task {
                 tests,
             }
         })
+    }
+
+    /// The checks that hold for the task's result. With no changes there is nothing to prove.
+    pub fn checks_for(&self, has_changes: bool) -> impl Iterator<Item = Check> {
+        self.checks().filter(move |check| has_changes || self.spec.verify.contains(&check.command))
     }
 
     pub fn check_keys(&self) -> impl Iterator<Item = CheckKey> {

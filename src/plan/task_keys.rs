@@ -108,6 +108,18 @@ task_keys! {
         left_out_of: &[],
     };
 
+    task.commit_message = None => KeyRules {
+        name: "commit_message",
+        description: "The whole message of its commit, in place of the subject and the receipt. Our \
+                      trailers follow it.",
+        form: key_forms::TEXT,
+        planner_may_set: false,
+        from_defaults: IfLeftOut,
+        from_goal: Always,
+        from_requester: Never,
+        left_out_of: &[],
+    };
+
     spec.needs = Vec::new() => KeyRules {
         name: "needs",
         description: "Tasks that must land first.",
@@ -332,6 +344,18 @@ task_keys! {
         from_goal: Never,
         from_requester: Never,
         left_out_of: &[QueuedTask, GroupItem],
+    };
+
+    gates.skip_if = None => KeyRules {
+        name: "skip_if",
+        description: "A shell command. If it passes, the task is done with no turn.",
+        form: key_forms::COMMAND,
+        planner_may_set: false,
+        from_defaults: IfLeftOut,
+        from_goal: Never,
+        from_requester: Never,
+        // Someone has asked for a queued task, so it is not one that may have been done already.
+        left_out_of: &[QueuedTask, RaceEntrant],
     };
 
     gates.locks = Vec::new() => KeyRules {

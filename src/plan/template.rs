@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::shell_quoting::{self, TemplatePiece};
 use super::task::ItemSource;
+use crate::ids::{RunId, TaskId};
 use crate::text;
 
 /// The values that placeholders are replaced with.
@@ -121,6 +122,34 @@ impl TemplateValues<'_> {
         shell_quoting::command(&self.pieces(template)?)
     }
 
+    /// Like [`Self::command`], but if there is no item, its placeholders are empty.
+    pub fn command_allowing_no_item(&self, template: &str) -> Result<String, String> {
+        let look_up = |name: &str| match self.item {
+            None if name.starts_with("item") => Ok(String::new()),
+            _ => self.look_up(name),
+        };
+        shell_quoting::command(&pieces_with(template, look_up)?)
+    }
+
+    /// Fills in the name of a branch, where `{{run}}` and `{{task}}` are placeholders too. Only a variable may add a `/`.
+    pub fn branch_name(
+        &self,
+        template: &str,
+        run: &RunId,
+        task: &TaskId,
+    ) -> Result<String, String> {
+        let look_up = |name: &str| {
+            self.look_up(name).map(|it| if name.starts_with("item") { slug(&it) } else { it })
+        };
+        let format = |piece| match piece {
+            TemplatePiece::Value(value) => value,
+            TemplatePiece::Text(text) => {
+                text.replace("{{run}}", run.as_str()).replace("{{task}}", &slug(task.as_str()))
+            }
+        };
+        Ok(pieces_with(template, look_up)?.into_iter().map(format).collect())
+    }
+
     pub fn path(&self, template: &str) -> Result<String, String> {
         self.text(template).map(|path| normalize_path(&path))
     }
@@ -149,13 +178,7 @@ impl TemplateValues<'_> {
     }
 
     fn pieces<'t>(&self, template: &'t str) -> Result<Vec<TemplatePiece<'t>>, String> {
-        let (mut pieces, mut end) = (Vec::new(), template);
-        for (before, name, after) in placeholders(template) {
-            pieces.extend([TemplatePiece::Text(before), TemplatePiece::Value(self.look_up(name)?)]);
-            end = after;
-        }
-        pieces.push(TemplatePiece::Text(end));
-        Ok(pieces)
+        pieces_with(template, |name| self.look_up(name))
     }
 
     fn look_up(&self, name: &str) -> Result<String, String> {
@@ -182,6 +205,28 @@ impl TemplateValues<'_> {
             )),
         }
     }
+}
+
+/// Splits a template into its own text and the values that `look_up` gives for its placeholders.
+fn pieces_with(
+    template: &str,
+    look_up: impl Fn(&str) -> Result<String, String>,
+) -> Result<Vec<TemplatePiece<'_>>, String> {
+    let (mut pieces, mut end) = (Vec::new(), template);
+    for (before, name, after) in placeholders(template) {
+        pieces.extend([TemplatePiece::Text(before), TemplatePiece::Value(look_up(name)?)]);
+        end = after;
+    }
+    pieces.push(TemplatePiece::Text(end));
+    Ok(pieces)
+}
+
+/// The words of `value` joined by `-`, which is safe in any part of a branch's name.
+fn slug(value: &str) -> String {
+    const MAX_BYTES: usize = 100;
+    let words = value.split(|it: char| !it.is_alphanumeric() && it != '_');
+    let slug = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    text::head(&slug, MAX_BYTES).trim_end_matches('-').to_owned()
 }
 
 /// Drops `./` and doubled slashes. A `..` is not resolved, so a path with one matches no file of the project.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::retries::RetryCounts;
-use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory};
+use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory, SkipState};
 use super::state::{LeaseRecord, PendingConflicts, ProgressState, SessionRecord, UnsavedWorktree};
 use crate::event::{
     EndedTurn, Escalation, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, TaskEvent,
 };
 use crate::text;
+
+/// How many objections a later review is shown.
+const MAX_OBJECTIONS_KEPT: usize = 3;
 
 impl ProgressState {
     /// Updates the state with the task's next event.
@@ -53,11 +56,12 @@ impl ProgressState {
             }
             TaskEvent::ReviewFinished { reviewer, objection: None } => {
                 self.checks.acceptance = Acceptance::Approved;
-                if let Some(receipt) = &mut self.receipt {
-                    Arc::make_mut(receipt).approved_by = Some(reviewer.clone());
-                }
+                self.note_approval(reviewer);
             }
             TaskEvent::ReviewFinished { objection: Some(objection), .. } => {
+                self.objections
+                    .drain(..self.objections.len().saturating_sub(MAX_OBJECTIONS_KEPT - 1));
+                self.objections.push(objection.clone());
                 self.tries.objections += 1;
                 self.tries.repairs = 0;
                 self.request_fix(objection, AttemptStage::NewAttempt);
@@ -67,14 +71,17 @@ impl ProgressState {
             }
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
-                (self.turn.earlier_replies, self.receipt_notes.filed) = (String::new(), None);
+                self.keep_replies();
                 self.stage = AttemptStage::Turn;
             }
             TaskEvent::TurnStarted { session, worktree, base } => {
                 if matches!(self.stage, AttemptStage::Mail | AttemptStage::Checks) {
                     let all = self.replies();
                     self.turn.earlier_replies = text::truncate_middle(&all, 16 << 10);
+                } else if self.stage == AttemptStage::Repair {
+                    self.keep_replies();
                 }
+                self.skip = SkipState::NotSkipped;
                 self.turn.reply.clear();
                 self.turn.is_finished = false;
                 self.stage = AttemptStage::Turn;
@@ -146,21 +153,7 @@ impl ProgressState {
                     self.checks.changed.clone_from(&receipt.changed_checks);
                 }
                 self.checks.needs_new_base = false;
-                let approved_by = self
-                    .receipt
-                    .as_ref()
-                    .filter(|_| self.checks.acceptance == Acceptance::Approved)
-                    .and_then(|it| it.approved_by.clone());
-                let Receipt { summary, open_questions, claims, .. } =
-                    Receipt::clone(self.receipt_notes.filed.as_ref().unwrap_or(receipt));
-                let checked = Receipt::clone(receipt);
-                self.receipt = Some(Arc::new(Receipt {
-                    summary,
-                    open_questions,
-                    claims,
-                    approved_by,
-                    ..checked
-                }));
+                self.set_checked_receipt(receipt);
                 self.checks.acceptance = self.checks.acceptance.max(Acceptance::Checked);
                 self.finding = None;
                 self.conflicts.merge = None;
@@ -169,6 +162,23 @@ impl ProgressState {
                 self.conflicts.files.clone_from(conflicts);
                 self.repair(failure);
             }
+            TaskEvent::SkipChecked { passed: false, .. } => self.skip = SkipState::NotSkipped,
+            TaskEvent::SkipChecked { command, base, .. } => {
+                self.skip = SkipState::Skipped;
+                self.work = base.as_ref().map(|base| SavedWork::between(base, base));
+                (self.checks.acceptance, self.finding) = (Acceptance::Approved, None);
+                let skipped_by = Some(command.clone());
+                self.set_work_receipt(Arc::new(Receipt { skipped_by, ..Receipt::default() }));
+            }
+            TaskEvent::ReplayReturned { work, failure, conflicts } => {
+                self.start_over();
+                self.reset_retries();
+                (self.landing, self.turn.is_finished) = (LandingHistory::Rebasing, false);
+                self.work = Some(work.clone());
+                self.conflicts.files.clone_from(conflicts);
+                self.repair(failure);
+            }
+            TaskEvent::BranchClosed { .. } => self.commits.clear(),
             TaskEvent::TaskBlamed { failure, check, has_landed } => {
                 if !self.checks.broken.contains(check) {
                     self.checks.broken.push(check.clone());
@@ -191,6 +201,9 @@ impl ProgressState {
             TaskEvent::TaskLanded { commit, .. } => {
                 self.commits.extend(commit.clone());
                 self.landing = LandingHistory::Landed;
+                self.receipt_notes.landed = self.receipt.clone();
+                self.receipt_notes.earlier_turns = None;
+                self.objections.clear();
                 self.watched_since = None;
                 self.finding = None;
                 self.unsaved_worktree = None;
@@ -219,6 +232,8 @@ impl ProgressState {
     /// Sets aside the work so far, which stays at its ref: the next attempt starts from the tip.
     pub(super) fn start_over(&mut self) {
         (self.work, self.watched_since) = (None, None);
+        self.receipt_notes.earlier_turns = None;
+        self.objections.clear();
         self.checks.acceptance = Acceptance::Unchecked;
         self.conflicts = PendingConflicts::default();
         self.tries.repairs = 0;
@@ -227,12 +242,19 @@ impl ProgressState {
     /// Prepares for another agent, which gets fresh attempts in a new session and starts from the tip.
     fn escalate(&mut self, escalation: &Escalation) {
         self.escalations.push(escalation.clone());
+        // Only this work holds the commit that is being rebased, so the next agent goes on from it.
+        if self.landing == LandingHistory::Rebasing {
+            self.session = None;
+            self.reset_retries();
+            return self.repair(&escalation.failure);
+        }
         self.start_over();
         self.reset_retries();
         (self.session, self.finding) = (None, None);
         self.receipt_notes.pointers_read.clear();
         if !self.has_landed() {
-            (self.receipt, self.checks.changed) = (None, None);
+            (self.receipt, self.receipt_notes.latest_work, self.checks.changed) =
+                (None, None, None);
         }
     }
 
@@ -252,7 +274,7 @@ impl ProgressState {
         self.request_fix(failure, AttemptStage::NewAttempt);
     }
 
-    fn repair(&mut self, failure: &Failure) {
+    pub(super) fn repair(&mut self, failure: &Failure) {
         self.tries.repairs += 1;
         self.request_fix(failure, AttemptStage::Repair);
     }

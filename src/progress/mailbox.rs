@@ -13,6 +13,7 @@ const MAX_DELIVERED_KEPT: usize = 20;
 
 /// The messages that were sent to one task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TaskMailbox {
     /// The messages that have not been delivered yet, oldest first.
     pub unread: Vec<MailboxEntry>,

@@ -6,6 +6,7 @@
 
 mod apply;
 mod mailbox;
+mod receipts;
 mod retries;
 mod shared_check;
 mod stage;
@@ -14,6 +15,6 @@ mod task_progress;
 
 pub use mailbox::{MailboxEntry, TaskMailbox};
 pub use shared_check::SharedCheckState;
-pub use stage::{Acceptance, AttemptStage, Finding, LandingHistory};
+pub use stage::{Acceptance, AttemptStage, Finding, LandingHistory, SkipState};
 pub use state::{LeaseRecord, RacePosition, UnsavedWorktree};
 pub use task_progress::TaskProgress;

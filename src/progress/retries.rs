@@ -12,6 +12,7 @@ const MAX_REVIEW_OBJECTIONS: u32 = 3;
 
 /// The extra turns that a task has used since it last got fresh attempts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RetryCounts {
     pub(super) retries: u32,
     pub(super) repairs: u32,
@@ -30,6 +31,11 @@ impl RetryCounts {
     pub fn may_retry(&self, task: &Task) -> bool {
         // A planner always gets at least two retries, however few the goal allows its parts.
         self.retries < if task.is_goal() { task.limits.retries.max(2) } else { task.limits.retries }
+    }
+
+    /// Whether the author may mend what a check finds after a rebase. The base is to blame, so `retries` is no bound.
+    pub fn may_fix_after_rebase(&self) -> bool {
+        self.retries < MAX_MERGE_REPAIRS
     }
 
     pub fn may_fix_review_objection(&self) -> bool {

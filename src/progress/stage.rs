@@ -43,6 +43,25 @@ pub enum LandingHistory {
     FollowingUp,
     /// It is fixing what it landed, because a later check failed.
     Fixing,
+    /// It is fitting one of its commits to the new base of a rebase.
+    Rebasing,
+}
+
+impl LandingHistory {
+    /// Whether the task's present work adds to what it has landed, and does not do that anew.
+    pub fn is_addition(self) -> bool {
+        matches!(self, Self::FollowingUp | Self::Fixing | Self::Rebasing)
+    }
+}
+
+/// What a task's `skip_if` has said since the task last got fresh attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SkipState {
+    #[default]
+    Untried,
+    Skipped,
+    /// The command has failed, or the task has had a turn.
+    NotSkipped,
 }
 
 /// Something that the author has yet to fix.

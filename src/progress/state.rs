@@ -1,5 +1,7 @@
 //! All that is known about one task's work, in read-only form. `task_progress` computes it, and the rest of the crate
 //! reads it through a `TaskProgress`.
+//!
+//! A recurring run stores it from one round to the next, so a new field needs a default.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,14 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::TaskMailbox;
 use super::retries::RetryCounts;
-use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory};
+use super::stage::{Acceptance, AttemptStage, Finding, LandingHistory, SkipState};
 use crate::event::{
-    ChangedChecks, Escalation, FailureKind, Receipt, SavedWork, SeatPurpose, Usage,
+    ChangedChecks, Escalation, Failure, FailureKind, Receipt, SavedWork, SeatPurpose, Usage,
 };
 use crate::ids::{AgentName, Oid};
 use crate::plan::Check;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ProgressState {
     pub stage: AttemptStage,
     /// The number of the latest attempt. It keeps counting when the run is retried, so each attempt has its own ref.
@@ -45,7 +48,11 @@ pub struct ProgressState {
     /// The escalations since the task last started with its own agents, oldest first.
     pub escalations: Vec<Escalation>,
     pub receipt_notes: ReceiptNotes,
+    /// The receipt of all the task's work, landed or not.
     pub receipt: Option<Arc<Receipt>>,
+    /// The latest objections of reviewers to the present work, oldest first.
+    pub objections: Vec<Failure>,
+    pub skip: SkipState,
     pub landing: LandingHistory,
     /// The task's commits on the run's branch, oldest first.
     pub commits: Vec<Oid>,
@@ -86,6 +93,7 @@ pub struct UnsavedWorktree {
 
 /// What the agent or the command said in the latest turn.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LatestTurn {
     pub reply: String,
     /// The agent's earlier replies in this attempt, from before mail started another turn.
@@ -96,6 +104,7 @@ pub struct LatestTurn {
 
 /// How the work stands with its checks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CheckProgress {
     pub acceptance: Acceptance,
     /// Whether the finished work must be moved onto the tip before it is checked again.
@@ -108,6 +117,7 @@ pub struct CheckProgress {
 
 /// How the work conflicts with what others have landed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PendingConflicts {
     pub files: Vec<String>,
     /// The merge commit that has those conflicts. It is kept until work that builds on it has passed its checks.
@@ -116,11 +126,18 @@ pub struct PendingConflicts {
 
 /// What has been gathered for the receipt during the turns.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ReceiptNotes {
     /// The parts of the receipt that the agent filed itself in this attempt.
     pub(super) filed: Option<Arc<Receipt>>,
     /// The paths of `read_first` that we saw the agent read.
     pub pointers_read: Vec<String>,
+    /// What the agent said in the earlier attempts and repairs that the present work builds on.
+    pub(super) earlier_turns: Option<Arc<Receipt>>,
+    /// The receipt of the latest checked work alone, which becomes one commit.
+    pub latest_work: Option<Arc<Receipt>>,
+    /// The receipt of all that has landed.
+    pub(super) landed: Option<Arc<Receipt>>,
 }
 
 /// An entrant's place in its race. The entrants interleave their ref numbers.
@@ -133,6 +150,11 @@ pub struct RacePosition {
 impl ProgressState {
     pub fn has_landed(&self) -> bool {
         self.landing != LandingHistory::NeverLanded
+    }
+
+    /// Whether the task has changed a file, or has yet to show that it has not.
+    pub fn may_have_changes(&self) -> bool {
+        self.receipt.as_ref().is_none_or(|receipt| !receipt.files.is_empty())
     }
 
     /// Whether `work` has passed its checks.

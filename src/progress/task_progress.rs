@@ -5,9 +5,10 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use super::mailbox::MailboxEntry;
-use super::stage::{Acceptance, AttemptStage, LandingHistory};
+use super::retries::RetryCounts;
+use super::stage::{Acceptance, AttemptStage, LandingHistory, SkipState};
 use super::state::{ProgressState, RacePosition};
-use crate::event::{TaskEvent, Usage};
+use crate::event::{CommitCopy, Failure, SavedWork, TaskEvent, Usage};
 use crate::ids::AgentName;
 
 /// The state of one task's work. It dereferences to a [`ProgressState`], but never mutably, so that any module can
@@ -58,8 +59,62 @@ impl TaskProgress {
         }
         self.0.reset_retries();
         self.0.session = None;
+        self.0.skip = SkipState::Untried;
         self.0.escalations.clear();
         self.end_follow_up();
+    }
+
+    /// Gives up the work that was to follow what has landed. It stays at its ref.
+    pub fn keep_only_landed(&mut self) {
+        self.0.start_over();
+        self.0.reset_retries();
+        (self.0.landing, self.0.finding) = (LandingHistory::Landed, None);
+        self.0.receipt = self.receipt_notes.landed.clone();
+        self.0.checks.broken.clear();
+    }
+
+    /// Forgets the task's commits, whose copies a rebase then adds one by one. If the task `is_done`, it gets fresh
+    /// attempts for what the rebase breaks.
+    pub fn start_rebase(&mut self, is_done: bool) {
+        self.0.commits.clear();
+        if is_done {
+            self.0.tries = RetryCounts::default();
+        }
+    }
+
+    /// Adds the copy of one of its commits. If the task `is_done`, that is its latest work.
+    pub fn add_copy(&mut self, copy: &CommitCopy, is_done: bool) {
+        self.0.commits.push(copy.commit.clone());
+        if is_done {
+            self.0.work = Some(SavedWork::between(&copy.parent, &copy.commit));
+        }
+    }
+
+    /// Takes back the commits that the task had `before` a rebase. If it `is_done`, it takes back all else too, apart
+    /// from what has happened for good: its spending, its attempts and its mail.
+    pub fn undo_rebase(&mut self, before: Self, is_done: bool) {
+        let ProgressState { usage, attempts, ref mailbox, .. } = self.0;
+        if is_done {
+            self.0 = ProgressState { usage, attempts, mailbox: mailbox.clone(), ..before.0 };
+        } else {
+            self.0.commits = before.0.commits;
+        }
+    }
+
+    /// Gives a failed repair in a rebase fresh turns. Its work stays, since nothing else holds the commit to replay.
+    pub fn retry_repair(&mut self, failure: &Failure) {
+        self.0.reset_retries();
+        self.0.repair(failure);
+    }
+
+    /// A copy for the next round of a recurring run, which has spent nothing. If the task `is_done`, the copy lacks
+    /// what only an unfinished attempt needs.
+    pub fn for_next_round(&self, is_done: bool) -> Self {
+        let mut state = ProgressState { usage: Usage::default(), lease: None, ..self.0.clone() };
+        if is_done {
+            (state.turn, state.receipt_notes.latest_work) = Default::default();
+        }
+        Self(state)
     }
 
     /// Notes that the task's next work mends what it has landed.

@@ -11,9 +11,17 @@ use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::{EventStore, Ledger, RunDir, RunLock, RunOwner};
 use crate::{dispatcher, git, text};
 
+#[derive(Clone, Copy, Default)]
+pub struct CleanOptions {
+    /// Whether to remove a run whatever it holds.
+    pub force: bool,
+    /// Whether only to say what would be removed.
+    pub dry_run: bool,
+}
+
 impl Project {
     /// Cleans one run or all of them. Returns a line for each run that says whether it was removed or kept.
-    pub async fn clean(&self, run: Option<&RunId>, force: bool) -> Result<Vec<String>> {
+    pub async fn clean(&self, run: Option<&RunId>, options: CleanOptions) -> Result<Vec<String>> {
         let dirs = match run.map(|id| RunDir::new(&self.data_dir, id)) {
             // A named run is cleaned even if its store cannot be read.
             Some(dir) if dir.path.is_dir() => vec![dir],
@@ -22,17 +30,22 @@ impl Project {
         };
         let mut lines = Vec::new();
         for dir in dirs {
-            lines.push(match self.clean_run(&dir, force).await {
+            lines.push(match self.clean_run(&dir, run.is_some(), options).await {
+                Ok(None) if options.dry_run => format!("would remove {}; its branch stays", dir.id),
                 Ok(None) => format!("removed {}; its branch stays", dir.id),
                 Ok(Some(reason)) => format!("kept {}: {reason}", dir.id),
                 Err(error) if run.is_none() => format!("kept {}: {error:#}", dir.id),
                 Err(error) => return Err(error),
             });
         }
+        lines.sort();
+        if options.dry_run {
+            return Ok(lines);
+        }
         if RunDir::all(&self.data_dir).is_empty() {
             git::force_remove(&self.drafts_dir())?;
             git::force_remove(&RunDir::durations_dir(&self.data_dir))?;
-            if force && run.is_none() {
+            if options.force && run.is_none() {
                 // A plan with a shared folder has the project's root for its identity.
                 let git_dir = self.repo.as_ref().ok().map(|repo| repo.common_dir());
                 for identity in git_dir.into_iter().chain([&*self.root]) {
@@ -42,17 +55,21 @@ impl Project {
         }
         remove_abandoned_caches()?;
         crate::sandbox::agent::remove_unused_logins()?;
-        lines.sort();
         Ok(lines)
     }
 
     /// Removes one run. Returns the reason if the run is kept instead.
-    async fn clean_run(&self, dir: &RunDir, force: bool) -> Result<Option<String>> {
+    async fn clean_run(
+        &self,
+        dir: &RunDir,
+        is_named: bool,
+        options: CleanOptions,
+    ) -> Result<Option<String>> {
         if RunOwner::of(dir).is_some() {
             return Ok(Some("it is running".into()));
         }
-        let _run_lock = RunLock::acquire(dir).await?;
-        let schedule = match force {
+        let _run_lock = if options.dry_run { None } else { Some(RunLock::acquire(dir).await?) };
+        let schedule = match options.force {
             true => Schedule::default(),
             false => EventStore::open_existing(dir)?
                 .as_ref()
@@ -60,11 +77,18 @@ impl Project {
                 .transpose()?
                 .unwrap_or_default(),
         };
-        if let Ok(repo) = &self.repo {
+        if let Some(repo) = self.repo.as_ref().ok().filter(|_| !options.dry_run) {
             dispatcher::remove_worktrees(repo, &dir.id, &schedule).await?;
         }
         if let Some(reason) = self.reason_to_keep(&schedule).await? {
             return Ok(Some(format!("{reason} (--force removes it)")));
+        }
+        if !is_named && let Some(reason) = self.reason_to_keep_unless_named(&schedule).await? {
+            let run = text::shell_quote(dir.id.as_str());
+            return Ok(Some(format!("{reason} (`orchestrate clean {run}` removes it)")));
+        }
+        if options.dry_run {
+            return Ok(None);
         }
         if let Ok(repo) = &self.repo {
             repo.delete_work_refs(&dir.id).await?;
@@ -77,6 +101,17 @@ impl Project {
         Ok(None)
     }
 
+    /// Why a rebase, feedback or the next round may still need the record of a finished run.
+    async fn reason_to_keep_unless_named(&self, schedule: &Schedule) -> Result<Option<String>> {
+        if schedule.plan().recurring {
+            return Ok(Some("it is recurring, and its record says what has been delivered".into()));
+        }
+        Ok(self
+            .unmerged_branch(schedule)
+            .await?
+            .map(|branch| format!("{branch} has not been merged")))
+    }
+
     async fn reason_to_keep(&self, schedule: &Schedule) -> Result<Option<String>> {
         let Some(origin) = schedule.origin() else { return Ok(None) };
         let has_lost_a_race = |entry: &TaskEntry| {
@@ -86,6 +121,7 @@ impl Project {
         let unlanded: Vec<_> = schedule
             .entries_including_removed()
             .filter(|entry| entry.has_unlanded_work() && !has_lost_a_race(entry))
+            .filter(|entry| entry.phase() != TaskPhase::Dropped)
             .map(|entry| &entry.task.id)
             .collect();
         if !unlanded.is_empty() {
@@ -104,7 +140,7 @@ impl Project {
         if schedule.plan().deliver.per_task || repo.branch_tip(&git.branch).await?.is_none() {
             return Ok(None);
         }
-        let history = repo.run_history(&origin.run, Some(&git.base)).await?;
+        let history = repo.run_history(&origin.run, &[], Some(&git.base)).await?;
         let landed: std::collections::HashSet<_> =
             history.iter().filter_map(|commit| Some(&commit.landing.as_ref()?.task)).collect();
         let dropped = schedule.entries().find(|entry| {

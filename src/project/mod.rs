@@ -7,19 +7,19 @@ mod diff;
 mod flag_values;
 mod follow;
 mod logs;
-mod merged;
 mod prompt_plan;
 mod resume_check;
 mod review_round;
 mod runs;
 mod transcripts;
+mod upstream;
 mod worktree_cleanup;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
-pub use clean::remove_abandoned_caches;
+pub use clean::{CleanOptions, remove_abandoned_caches};
 pub use config_files::{StoredWorkers, stored_workers};
 pub use flag_values::{parse_duration_flag, parse_variable_flag};
 pub use follow::{Follower, fetch_activity};

@@ -11,7 +11,7 @@ use super::Project;
 use super::config_files::stored_workers;
 use super::flag_values::parse_variable_flag;
 use super::runs::open_store;
-use crate::event::{Event, FailureKind, RunEvent, RunOrigin};
+use crate::event::{Event, FailureKind, RunEvent};
 use crate::ids::TaskId;
 use crate::plan::{self, Plan};
 use crate::schedule::{Schedule, TaskEntry};
@@ -108,27 +108,6 @@ impl Project {
             plan::load_plan(schedule.plan_file(), agents.as_deref(), &vars, &self.root, offered);
         Ok(loaded.map(|it| it.plan).map_err(|error| text::printable(&format!("{error:#}"))))
     }
-
-    async fn moved_base(&self, schedule: &Schedule) -> Result<Option<String>> {
-        let (Ok(repo), Some(RunOrigin { git: Some(git), .. })) = (&self.repo, schedule.origin())
-        else {
-            return Ok(None);
-        };
-        let Some(source) = &git.source_branch else { return Ok(None) };
-        let Some(moved_to) = repo.branch_tip(source).await? else { return Ok(None) };
-        let tip = repo.branch_tip(&git.branch).await?.unwrap_or(git.base.clone());
-        // A run from another machine may name commits that this one has yet to fetch.
-        if moved_to == git.source_commit
-            || repo.resolve(git.source_commit.as_str()).await?.is_none()
-            || repo.is_ancestor(&moved_to, &tip).await.unwrap_or(false)
-        {
-            return Ok(None);
-        }
-        // The plan is read from the checkout, so a commit of only its file changes nothing that tasks need.
-        let plan_file = self.relative_path(schedule.plan_file());
-        let changed = repo.changed_files(&git.source_commit, &moved_to).await?;
-        Ok(changed.iter().any(|file| *file != plan_file).then(|| source.clone()))
-    }
 }
 
 fn tasks_over_budget(schedule: &Schedule, plan: &Plan) -> Vec<TaskId> {
@@ -160,7 +139,10 @@ impl ResumeCheck {
             )),
         };
         let base = self.moved_base.iter().map(|branch| {
-            format!("{branch} has new commits, which this run's tasks and checks do not see")
+            format!(
+                "{branch} has new commits, which this run's tasks and checks do not see; \
+                 `orchestrate rebase` moves the run there"
+            )
         });
         plan.into_iter().chain(base).collect()
     }

@@ -7,7 +7,7 @@ use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::waiting::{drained_wait_reason, wait_reason_and_next_step};
 use crate::event::{
     AgentEffect, CheckFaultCause, Escalation, Event, EventRecord, Failure, HaltReason, RunEvent,
-    SeatPurpose, TaskEvent,
+    RunStatus, SeatPurpose, TaskEvent, WaitReason,
 };
 use crate::ids::{CHAT_INBOX, QUEUE_INBOX, RunId, STREAM_INBOX, USER};
 use crate::plan::TaskParts;
@@ -22,9 +22,27 @@ pub fn line(record: &EventRecord, schedule: &Schedule, has_progress_bars: bool) 
         Event::Task { event: TaskEvent::TaskStarted { .. }, .. } if has_progress_bars => None,
         Event::Task { task, event } => {
             let (style, verb, rest) =
-                task_line(event, schedule.entry(task)?, &schedule.origin()?.run)?;
+                task_line(event, schedule.entry_or_removed(task)?, &schedule.origin()?.run)?;
             Some(labelled(style, verb, &format!("{task}{rest}")))
         }
+    }
+}
+
+/// Whether an event is worth calling a person back to the terminal for.
+pub fn rings_bell(record: &EventRecord, schedule: &Schedule) -> bool {
+    match &record.event {
+        Event::Run(RunEvent::RunFinished { status, .. }) => {
+            matches!(status, RunStatus::Failed | RunStatus::Paused)
+                && !matches!(schedule.halt(), Some(HaltReason::Signal { .. }))
+        }
+        Event::Run(_) => false,
+        Event::Task { task, event } => match event {
+            TaskEvent::TaskFailed { .. } | TaskEvent::TaskBlocked { .. } => {
+                schedule.entry(task).is_some_and(|entry| entry.task.parent_race().is_none())
+            }
+            TaskEvent::TaskWaiting { r#for } => !matches!(r#for, WaitReason::Signal(_)),
+            event => matches!(event, TaskEvent::PermissionAsked { .. }),
+        },
     }
 }
 
@@ -57,6 +75,16 @@ fn run_line(event: &RunEvent, schedule: &Schedule) -> Option<String> {
         RunEvent::SeatsAwaited { drained, .. } if !drained.is_empty() => {
             labelled(YELLOW, "waiting", &format!("for {}", drained_wait_reason(drained)))
         }
+        RunEvent::RebaseStarted(plan) => {
+            let commits = text::count_noun(plan.steps.len(), "commit");
+            labelled(Style::new(), "rebasing", &format!("{commits} onto {}", plan.onto.short()))
+        }
+        RunEvent::RebaseFailed { failure } => labelled(RED, "failed", &failure.message),
+        RunEvent::RebaseFinished => {
+            let (base, kept) = (schedule.working_base()?.short(), origin.run.old_tips_prefix());
+            labelled(GREEN, "rebased", &format!("onto {base}; the old tips are kept under {kept}"))
+        }
+        RunEvent::RebaseAbandoned => labelled(YELLOW, "abandoned", "the unfinished rebase"),
         RunEvent::SignalReceived { name, .. } => labelled(GREEN, "signal", name),
         RunEvent::MailPosted { inbox, message, .. } => {
             let body = text::one_line(&message.text(), 200);
@@ -124,7 +152,10 @@ fn task_line(
                 SeatPurpose::Work => "continued",
                 SeatPurpose::Plan => "planning",
                 SeatPurpose::Review => "reviewing",
-                SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => return None,
+                SeatPurpose::List
+                | SeatPurpose::Recheck
+                | SeatPurpose::SkipCheck
+                | SeatPurpose::Consult => return None,
             };
             (
                 Style::new(),
@@ -182,7 +213,21 @@ fn task_line(
             (DIM, "moved", " onto what has landed, as a check fails on its old base".into())
         }
         TaskEvent::CheckFaulted(fault) => (YELLOW, "held", because(&fault.failure)),
-        TaskEvent::TaskReturned { failure, .. } => (YELLOW, "repairing", because(failure)),
+        TaskEvent::SkipChecked { passed: true, .. } => {
+            (GREEN, "unneeded", ": its `skip_if` passes".into())
+        }
+        TaskEvent::FeedbackReceived { ids } => {
+            (YELLOW, "feedback", format!(": {}", text::count_noun(ids.len(), "new comment")))
+        }
+        TaskEvent::HookFinished { hook, failure: Some(failure) } => {
+            (YELLOW, "warning", format!(": `{hook}` failed{}", because(failure)))
+        }
+        TaskEvent::BranchClosed { is_merged: true } => (GREEN, "merged", String::new()),
+        TaskEvent::BranchClosed { .. } => (DIM, "closed", ": its branch has been deleted".into()),
+        TaskEvent::TaskDropped => (YELLOW, "dropped", String::new()),
+        TaskEvent::TaskReturned { failure, .. } | TaskEvent::ReplayReturned { failure, .. } => {
+            (YELLOW, "repairing", because(failure))
+        }
         TaskEvent::TaskInterrupted { failure: Some(failure) } => {
             let verb = match failure.kind.policy().agent {
                 AgentEffect::Rest => "limited",

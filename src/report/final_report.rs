@@ -1,6 +1,7 @@
 //! The report that `cli` prints when a run ends, and for `status`: the table of tasks, what went
 //! wrong, and the commands to try next.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anstyle::Style;
@@ -9,6 +10,7 @@ use super::agent_rows::ESTIMATE_NOTE;
 use super::failure_causes::FailureCause;
 use super::failure_excerpt::failure_excerpt;
 use super::format::{escalation_line, format_cost, format_seconds, queue_item_line, usage_cells};
+use super::left_aside::left_aside;
 use super::status::StatusReport;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, format_warning, paint};
 use super::table::table;
@@ -41,6 +43,8 @@ pub fn final_report(status: &StatusReport) -> String {
     sections.extend(open_questions(status));
     sections.extend(open_items(status));
     sections.extend(warnings(status));
+    sections
+        .extend(Some(text::printable(&left_aside(status).join("\n"))).filter(|it| !it.is_empty()));
     sections.push(outcome_line(status));
     sections.extend(next_steps(status));
     sections.join("\n\n")
@@ -63,7 +67,9 @@ fn task_table(status: &StatusReport) -> String {
         let style = match task.status {
             TaskState::Done => GREEN,
             TaskState::Failed => RED,
-            TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled => YELLOW,
+            TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled | TaskState::Dropped => {
+                YELLOW
+            }
             _ => Style::new(),
         };
         let unchecked = if task.unchecked && task.status == TaskState::Done {
@@ -322,8 +328,13 @@ fn outcome_line(status: &StatusReport) -> String {
         RunStatus::Failed => (RED, "failed"),
         RunStatus::Cancelled => (RED, "was cancelled"),
     };
-    let headline =
-        format!("{} ({landed}{check})", paint(style.bold(), format!("Run {} {state}", status.id)));
+    let subject = status.round.map_or("Run".into(), |round| format!("Round {round} of"));
+    let dropped = match status.count(TaskState::Dropped) {
+        0 => String::new(),
+        count => format!(", {count} dropped"),
+    };
+    let headline = paint(style.bold(), format!("{subject} {} {state}", status.id));
+    let headline = format!("{headline} ({landed}{dropped}{check})");
     match status.reason.as_ref().filter(|_| status.status == RunStatus::Paused) {
         Some(reason) => {
             format!("{headline}:\n{}", text::prefix_lines("  ", &text::printable(reason)))
@@ -337,29 +348,32 @@ fn next_steps(status: &StatusReport) -> Option<String> {
     let final_check_failed =
         status.final_check.as_ref().is_some_and(|check| check.failure.is_some());
     let mut steps = Vec::new();
-    if let Some(base) =
-        status.base.as_ref().filter(|_| status.tasks.iter().any(|task| task.commit.is_some()))
-    {
+    let has_commits =
+        status.rebase.is_none() && status.tasks.iter().any(|task| task.commit.is_some());
+    if let Some(base) = status.base.as_ref().filter(|_| has_commits) {
         match status.branch.as_deref().map(text::shell_quote) {
             Some(branch) => {
                 steps.push(("inspect:", format!("git log --stat {}..{branch}", base.short())));
                 let may_merge = !final_check_failed && status.status != RunStatus::Running;
                 steps.extend(may_merge.then(|| ("merge:", format!("git merge {branch}"))));
             }
-            None => steps.push((
-                "branches:",
-                format!(
-                    "git branch --list {}",
-                    text::shell_quote(&format!("{}/*", status.id.task_branch_prefix()))
-                ),
-            )),
+            None => {
+                steps.push(("branches:", format!("git branch --list {}", branch_patterns(status))))
+            }
         }
+    }
+    if status.moved_base.is_some() && status.status != RunStatus::Running {
+        steps.push(("rebase:", format!("orchestrate rebase {id}")));
     }
     let has = |state| status.count(state) > 0;
     let retry =
         if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
     let rerun = text::printable(status.rerun_command.as_deref().unwrap_or_default());
     match status.status {
+        RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled if status.rebase.is_some() => {
+            steps.push(("continue:", format!("orchestrate rebase {id}")));
+            steps.push(("or give up:", format!("orchestrate rebase {id} --abort")));
+        }
         // Suggest a new `run`, since `resume` would keep the plan's broken check.
         RunStatus::Paused if status.has_broken_check => {
             steps.push(("fix the check, then:", rerun));
@@ -373,6 +387,7 @@ fn next_steps(status: &StatusReport) -> Option<String> {
         RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));
             steps.push(("or edit the plan:", rerun));
+            steps.push(("or give one up:", format!("orchestrate cancel {id} TASK --drop")));
         }
         RunStatus::Failed if final_check_failed => steps
             .push(("fix:", format!("commit a fix to the branch, then: orchestrate resume {id}"))),
@@ -389,6 +404,17 @@ fn next_steps(status: &StatusReport) -> Option<String> {
         .map(|(label, command)| vec![format!("  {}", paint(DIM, label)), command])
         .collect();
     (!rows.is_empty()).then(|| table(&rows, usize::MAX))
+}
+
+/// Patterns that match the tasks' own branches: for each, what comes before the last `/` of its name.
+fn branch_patterns(status: &StatusReport) -> String {
+    let pattern = |branch: &String| match branch.rsplit_once('/') {
+        Some((folder, _)) => text::shell_quote(&format!("{folder}/*")),
+        None => text::shell_quote(branch),
+    };
+    let patterns: BTreeSet<_> =
+        status.tasks.iter().flat_map(|task| &task.branch).map(pattern).collect();
+    Vec::from_iter(patterns.into_iter().take(MAX_EXPLAINED_TASKS)).join(" ")
 }
 
 /// Formats a path relative to the current folder, if it lies within that.

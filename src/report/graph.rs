@@ -128,7 +128,9 @@ fn colour(state: TaskState) -> Option<&'static str> {
         TaskState::Done => Some("#2da44e"),
         TaskState::Failed => Some("#cf222e"),
         TaskState::Running => Some("#0969da"),
-        TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled => Some("#bf8700"),
+        TaskState::Blocked | TaskState::Waiting | TaskState::Cancelled | TaskState::Dropped => {
+            Some("#bf8700")
+        }
         TaskState::Pending | TaskState::Skipped => None,
     }
 }

@@ -4,6 +4,7 @@
 use super::agent_rows::ESTIMATE_NOTE;
 use super::format::{escalation_line, format_seconds, queue_item_line, usage_cells};
 use super::graph::Graph;
+use super::left_aside::left_aside;
 use super::status::StatusReport;
 use super::task_status::{TaskState, TaskStatus};
 use crate::event::Receipt;
@@ -79,6 +80,7 @@ fn overview(status: &StatusReport) -> String {
     let spent = status.spent.lines().into_iter();
     lines.extend(spent.map(|(label, text)| format!("{label} {}", escape(&text))));
     lines.extend(status.reason.iter().map(|reason| format!("**Not done:** {}", escape(reason))));
+    lines.extend(left_aside(status).iter().map(|line| escape(line)));
     lines.extend(status.final_check.iter().map(|check| match &check.failure {
         Some(failure) => format!(
             "**The final check failed:** {}\n\n{}",

@@ -28,3 +28,10 @@ pub fn print_json(value: &impl serde::Serialize) {
 pub fn print_stderr(text: &str) {
     let _ = anstream::stderr().lock().write_all(format!("{text}\n").as_bytes());
 }
+
+/// Rings the bell, if stderr is a terminal.
+pub fn ring_bell() {
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        let _ = std::io::stderr().write_all(b"\x07");
+    }
+}

@@ -53,11 +53,28 @@ pub struct StatusReport {
     /// The name of the token that the run was started with, if any.
     pub started_by: Option<String>,
     pub tasks: Vec<TaskStatus>,
+    /// For a recurring run: the number of the round that all else here is about.
+    pub round: Option<u32>,
+    /// The tasks that earlier rounds have left, and that this one has not taken up.
+    pub earlier_tasks: Vec<TaskStatus>,
+    /// The rebase that has begun and not finished.
+    pub rebase: Option<RebaseStatus>,
+    /// The branch that the run started from, if that has moved on. Only git can tell, so the record leaves it absent.
+    pub moved_base: Option<String>,
     /// The command that continues the run with an edited plan.
     #[serde(skip)]
     pub rerun_command: Option<String>,
     #[serde(skip)]
     pub has_broken_check: bool,
+}
+
+#[derive(Clone, Serialize)]
+#[cfg_attr(test, derive(ts_rs::TS))]
+pub struct RebaseStatus {
+    pub onto: Oid,
+    pub commits: usize,
+    pub replayed: usize,
+    pub failure: Option<Failure>,
 }
 
 #[derive(Clone, Serialize)]
@@ -98,8 +115,11 @@ impl StatusReport {
         };
         let is_live = status == RunStatus::Running;
         let visible = schedule.entries().filter(|entry| entry.is_visible());
-        let mut tasks: Vec<_> =
-            visible.map(|entry| TaskStatus::of(entry, schedule, dir, is_live)).collect();
+        let (current, earlier): (Vec<_>, Vec<_>) =
+            visible.partition(|it| schedule.is_in_this_round(it));
+        let [mut tasks, earlier_tasks]: [Vec<_>; 2] = [current, earlier].map(|entries| {
+            entries.into_iter().map(|entry| TaskStatus::of(entry, schedule, dir, is_live)).collect()
+        });
         label_items(&mut tasks);
         let mut failures = failure_causes(&tasks);
         failures.truncate(MAX_FAILURE_CAUSES);
@@ -143,7 +163,21 @@ impl StatusReport {
             has_broken_check: !schedule.broken_checks().is_empty(),
             started_by: schedule.started_by().map(str::to_owned),
             tasks,
+            round: schedule.round(),
+            earlier_tasks,
+            rebase: schedule.rebase().map(|rebase| RebaseStatus {
+                onto: rebase.plan.onto.clone(),
+                commits: rebase.plan.steps.len(),
+                replayed: rebase.replayed,
+                failure: rebase.failure.clone(),
+            }),
+            moved_base: None,
         }
+    }
+
+    /// The tasks of this round, and those that earlier rounds have left.
+    pub fn into_all_tasks(self) -> impl Iterator<Item = TaskStatus> {
+        self.tasks.into_iter().chain(self.earlier_tasks)
     }
 
     pub fn count(&self, state: TaskState) -> usize {

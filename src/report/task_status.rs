@@ -78,6 +78,7 @@ pub enum TaskState {
     Blocked,
     Skipped,
     Cancelled,
+    Dropped,
 }
 
 /// Where checked work is on its way to the branch.
@@ -108,10 +109,15 @@ impl TaskStatus {
             _ => None,
         };
         let failure = entry.failure();
+        let is_in_this_round =
+            |task: &TaskId| schedule.entry(task).is_none_or(|it| schedule.is_in_this_round(it));
         let needs = task.spec.needs.iter().chain(entry.parts.iter().flatten());
         let is_per_task = schedule.plan().deliver.per_task && !progress.commits.is_empty();
         Self {
-            needs: needs.flat_map(|need| visible_tasks(schedule, need)).collect(),
+            needs: needs
+                .flat_map(|need| visible_tasks(schedule, need))
+                .filter(is_in_this_round)
+                .collect(),
             group: task.parent_group().cloned(),
             branch: schedule.branch_of(&task.id).filter(|_| is_per_task),
             receipt: progress.receipt.clone(),
@@ -195,6 +201,7 @@ impl TaskState {
             TaskPhase::Blocked => Self::Blocked,
             TaskPhase::Skipped => Self::Skipped,
             TaskPhase::Cancelled => Self::Cancelled,
+            TaskPhase::Dropped => Self::Dropped,
         }
     }
 

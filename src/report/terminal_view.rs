@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr};
 
 use tokio::sync::oneshot;
 
-use super::output::{print_json, print_stderr};
+use super::output::{print_json, print_stderr, ring_bell};
 use super::progress_bars::ProgressBars;
 use super::view::RunView;
 use super::{event_lines, questions};
@@ -43,6 +43,9 @@ impl RunView for TerminalView {
             && std::mem::replace(&mut self.last_warning, text.clone()) == *text
         {
             return;
+        }
+        if event_lines::rings_bell(record, schedule) {
+            ring_bell();
         }
         let line = event_lines::line(record, schedule, self.progress_bars.is_some());
         let Some(progress_bars) = &mut self.progress_bars else {

@@ -97,7 +97,12 @@ pub(super) fn next_step_command(
     }
 }
 
-fn command_line(verb: &str, run: &RunId, name: &str, request: Option<RequestId>) -> String {
+pub(super) fn command_line(
+    verb: &str,
+    run: &RunId,
+    name: &str,
+    request: Option<RequestId>,
+) -> String {
     let (run, word) = (text::shell_quote(run.as_str()), text::shell_quote(name));
     let flag = request.map(|id| format!(" --request {id}")).unwrap_or_default();
     match name.starts_with('-') {

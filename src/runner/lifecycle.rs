@@ -12,13 +12,14 @@ use tokio::time::Instant;
 
 use super::invocation::HostHooks;
 use super::join_workers::{DiscoveredWorkers, join_workers};
+use super::rebase_request::RebaseRequest;
 use super::{notices, preflight, signals};
 use crate::daemon::RunLimits;
 use crate::dispatcher::{
     Dispatcher, DispatcherMessage, DispatcherSettings, Journal, LiveActivity, RunWorkers,
 };
-use crate::event::{Event, HaltReason, RunEvent, RunOrigin, RunStatus};
-use crate::git::{BranchCommit, CheckoutState, Repo};
+use crate::event::{Event, GitOrigin, HaltReason, RunEvent, RunOrigin, RunStatus};
+use crate::git::{CheckoutState, Repo};
 use crate::ids::TaskId;
 use crate::ipc::{self, InputContext, OpCaller, SocketServer};
 use crate::ops::OpContext;
@@ -27,7 +28,7 @@ use crate::pool::{Pool, SharedPool};
 use crate::project::Project;
 use crate::report::StatusReport;
 use crate::secrets::Secrets;
-use crate::store::{GitRemote, RunLock, replace_file};
+use crate::store::{GitRemote, RunLock};
 use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
 use crate::{dispatcher, process};
 
@@ -58,6 +59,12 @@ pub struct LockedRun<'a> {
 pub struct StartContext {
     /// Set for a new run, and `None` for one that is continued.
     pub origin: Option<RunOrigin>,
+    /// For a recurring run that is continued by `run`: where its new tasks start from.
+    pub todays_base: Option<GitOrigin>,
+    /// The refs that a new round has deleted here, and that the remote may still have.
+    pub obsolete_refs: Vec<String>,
+    /// Set if this invocation is only to rebase the run.
+    pub rebase: Option<RebaseRequest>,
     pub retry: bool,
     pub refresh: bool,
     pub redo: Vec<TaskId>,
@@ -160,15 +167,18 @@ impl LockedRun<'_> {
             workers,
             live_activity: live_activity.clone(),
         };
+        let stop_at = stop_at.map(|(moment, _)| moment);
         let outcome = async {
             let ending = Dispatcher::new(&mut self.journal, pool, settings, requests)
                 .await?
                 .drive(&mut inbox)
                 .await?;
-            let halt = next_halt(&mut inbox, stop_at.map(|(moment, _)| moment));
-            self.finish(ending, checkout, &secrets, halt).await
+            self.finish(ending, checkout, &secrets, &mut inbox, stop_at).await
         };
         let outcome = outcome.await;
+        if let Err(error) = &outcome {
+            let _ = self.announce_pause(&format!("{error:#}"), &secrets, &mut inbox, stop_at).await;
+        }
         if start.hooks.is_none() {
             process::kill_our_descendants();
         }
@@ -181,53 +191,6 @@ impl LockedRun<'_> {
         let copied = self.repo.map(|repo| repo.secrets_in_copied_files(&plan.workspace.copy));
         let copied = OptionFuture::from(copied).await.transpose().invalid_input()?;
         Ok(agents.secrets().extended_with(copied.unwrap_or_default()))
-    }
-
-    /// Records the start or the resumption, and recovers what an earlier owner left: unsaved work, the branch and
-    /// worktrees. Returns the commits of the run's branches.
-    async fn recover(
-        &mut self,
-        start: &StartContext,
-        secrets: &Secrets,
-    ) -> Result<Vec<BranchCommit>> {
-        let journal = &mut self.journal;
-        let LoadedPlan { plan, plan_file, agents } = &self.config;
-        if let Some((_, text)) = &agents.file {
-            replace_file(&journal.dir().agents_copy(), text.as_bytes())
-                .context("cannot store the agents file")?;
-        }
-        let agents_file = agents.file.as_ref().map(|(path, _)| path.clone());
-        let loaded = RunEvent::PlanLoaded {
-            plan: Arc::new(plan.clone()),
-            plan_file: plan_file.clone(),
-            agents_file,
-            options: start.run_options.clone(),
-        };
-        let mut events = match &start.origin {
-            Some(origin) => vec![RunEvent::RunStarted(origin.clone()), loaded],
-            None => vec![RunEvent::RunResumed { retry: start.retry }, loaded],
-        };
-        let order = if start.origin.is_some() { "run" } else { "resume" };
-        let by = start.hooks.as_ref().and_then(|hooks| hooks.started_by());
-        events.extend(by.map(|by| RunEvent::OrderGiven { by, order: order.into(), about: None }));
-        events.extend(start.refresh.then_some(RunEvent::ItemsRefreshed));
-        // A new run is recorded before its branch exists. An old one is recovered before its resumption is recorded.
-        if start.origin.is_some() {
-            journal.record_all(events.drain(..).map(Event::Run))?;
-        }
-        let (mut history, mut warnings) = (Vec::new(), Vec::new());
-        if let Some(repo) = self.repo {
-            warnings = dispatcher::save_interrupted_work(repo, journal, secrets).await?;
-            history = dispatcher::restore_branch(repo, journal).await?;
-            dispatcher::remove_worktrees(repo, &journal.dir().id, journal.schedule()).await?;
-        }
-        journal.record_all(events.into_iter().map(Event::Run).chain(warnings))?;
-        journal.flush();
-        if let Some(remote) = &self.remote {
-            remote.set_secrets(secrets.clone()).await;
-            remote.push_all().await.invalid_input()?;
-        }
-        Ok(history)
     }
 
     async fn checkout_state(&self) -> Option<CheckoutState> {
@@ -259,38 +222,67 @@ impl LockedRun<'_> {
     /// Removes the worktrees, records the closing notices and the run's last event, and pushes to the remote.
     async fn finish(
         &mut self,
-        ending: RunEvent,
+        mut ending: RunEvent,
         checkout_before: Option<CheckoutState>,
         secrets: &Secrets,
-        halt: impl Future<Output = HaltReason>,
+        inbox: &mut mpsc::Receiver<DispatcherMessage>,
+        stop_at: Option<Instant>,
     ) -> Result<()> {
         if let Some(repo) = self.repo {
             let removed =
                 dispatcher::remove_worktrees(repo, &self.journal.dir().id, self.journal.schedule())
                     .await;
             let mut events =
-                notices::at_end(repo, self.journal.schedule(), checkout_before).await?;
+                notices::at_end(self.project, repo, self.journal.schedule(), checkout_before)
+                    .await?;
             events.extend(removed.err().map(|error| {
                 Event::warning(format!("a worktree could not be removed: {error:#}"))
             }));
             self.journal.record_all(events)?;
         }
-        if let Some(remote) = &self.remote {
-            remote.push_all().await?;
+        if let Some((remote, repo)) = self.remote.as_ref().zip(self.repo) {
+            let refused = dispatcher::push_branches(repo, &mut self.journal, remote).await?;
+            let work = remote.refused_work().await;
+            self.journal
+                .record_all((!work.is_empty()).then(|| Event::warning(remote.describe(&work))))?;
+            // The record is pushed with the pause, so that the next machine sees that this invocation has ended.
+            if !refused.is_empty() {
+                let reason = Some(remote.describe(&refused));
+                ending = RunEvent::RunFinished { status: RunStatus::Paused, reason };
+            }
+        }
+        if let RunEvent::RunFinished { status: RunStatus::Paused, reason: Some(reason) } = &ending {
+            self.announce_pause(reason, secrets, inbox, stop_at).await?;
         }
         let events = dispatcher::run_on_finish(
             &self.journal,
             ending,
             &self.run_lock.owner.temp,
             secrets,
-            halt,
+            next_halt(inbox, stop_at),
         )
         .await?;
         self.journal.record_all(events)?;
         match &self.remote {
-            Some(remote) => remote.push(&[]).await,
+            Some(remote) => remote.push(&[]).await.map(drop),
             None => Ok(()),
         }
+    }
+
+    /// Runs `on_wait` for a pause. One that `--stop-after` has caused needs no person.
+    async fn announce_pause(
+        &mut self,
+        reason: &str,
+        secrets: &Secrets,
+        inbox: &mut mpsc::Receiver<DispatcherMessage>,
+        stop_at: Option<Instant>,
+    ) -> Result<()> {
+        if stop_at.is_some_and(|moment| moment <= Instant::now()) {
+            return Ok(());
+        }
+        let halt = next_halt(inbox, stop_at);
+        let warning = dispatcher::announce_pause(&self.journal, reason, secrets, halt).await;
+        self.journal.record_all(warning)
     }
 
     async fn build_outcome(&mut self, outcome: Result<()>) -> RunOutcome {
@@ -310,6 +302,7 @@ impl LockedRun<'_> {
         }
         self.journal.final_flush(true).await;
         let schedule = self.journal.schedule();
+        status.moved_base = self.project.moved_base(schedule).await.unwrap_or_default();
         let signal = match schedule.halt() {
             Some(HaltReason::Signal { number }) if status.status == RunStatus::Paused => {
                 Some(*number)

@@ -6,6 +6,8 @@ mod join_workers;
 mod lifecycle;
 mod notices;
 pub mod preflight;
+mod rebase_request;
+mod recover;
 pub mod signals;
 mod start;
 
@@ -14,4 +16,4 @@ pub use join_workers::{
     DiscoveredWorkers, host_name, persistent_node_name, reason_to_avoid_workers,
 };
 pub use lifecycle::RunOutcome;
-pub use start::{execute, resume, run};
+pub use start::{execute, rebase, resume, run};

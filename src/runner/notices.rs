@@ -13,6 +13,7 @@ use crate::git::{CheckoutState, Repo};
 use crate::ids::RunId;
 use crate::plan::LoadedPlan;
 use crate::pool::Pool;
+use crate::project::Project;
 use crate::sandbox::{KernelSupport, agent};
 use crate::schedule::Schedule;
 use crate::workspace::AgentConfinement;
@@ -104,6 +105,7 @@ pub fn uncommitted_note(
 }
 
 pub async fn at_end(
+    project: &Project,
     repo: &Repo,
     schedule: &Schedule,
     checkout_before: Option<CheckoutState>,
@@ -121,23 +123,22 @@ pub async fn at_end(
         };
         warnings.extend((!changed.is_empty()).then(warning));
     }
-    let Some(tip) = repo.branch_tip(&git.branch).await? else {
+    if repo.branch_tip(&git.branch).await?.is_none() || schedule.rebase().is_some() {
         return Ok(warnings.into_iter().map(Event::warning).collect());
-    };
-    if let Some(source) = &git.source_branch
-        && let Some(moved_to) = repo.branch_tip(source).await?
-        && moved_to != git.source_commit
-        && !repo.is_ancestor(&moved_to, &tip).await?
-    {
+    }
+    if let Some(source) = project.moved_base(schedule).await? {
         warnings.push(format!(
-            "{source} has moved on since the run started; the checks did not see its new commits"
+            "{source} has moved on since the run started; the checks did not see its new commits, \
+             and `orchestrate rebase {}` moves the run there",
+            text::shell_quote(run.as_str())
         ));
     }
     // Until every group and goal is split in full, we cannot tell which tasks the plan has.
     if schedule.left_out_count() == 0
+        && !schedule.plan().recurring
         && schedule.entries().all(|entry| entry.parts.is_some() || !entry.task.has_parts())
     {
-        let history = repo.run_history(run, Some(&git.base)).await?;
+        let history = repo.run_history(run, &[], Some(&git.base)).await?;
         let landings =
             history.iter().filter_map(|it| Some((&it.landing.as_ref()?.task, &it.commit)));
         let orphans = landings.filter(|(task, _)| schedule.entry(task).is_none());

@@ -11,6 +11,7 @@ use crate::attempt::CostSource;
 use crate::daemon::StartRun;
 use crate::git::Repo;
 use crate::ids::{AgentName, Oid, RunId, TaskId};
+use crate::ipc::InputContext;
 use crate::plan::{Plan, Task, TaskParent};
 use crate::sandbox::KernelSupport;
 use crate::schedule::Schedule;
@@ -47,6 +48,7 @@ pub async fn check(
              hint: rename it: git branch -m {name} NEW-NAME"
         );
     }
+    repo.check_signing().await.invalid_input()?;
     let worktrees = WorkspaceFactory::worktrees_folder(repo, &RunId::numbered("", 1))?;
     let existing =
         worktrees.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
@@ -166,6 +168,8 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
     let is_known = |id: &&TaskId| {
         schedule.entries_including_removed().any(|entry| entry.task.id == **id)
             || plan.tasks.iter().any(|task| task.id == **id)
+            // A recurring run has yet to list its items.
+            || plan.recurring
     };
     match redo.iter().find(|id| !is_known(id)) {
         Some(id) => {

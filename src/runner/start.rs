@@ -1,4 +1,4 @@
-//! `run` and `resume`: decides which run is meant, which commit it starts from and which plan it has, and takes its
+//! `run`, `resume` and `rebase`: decides which run is meant, which commit it starts from and which plan it has, and takes its
 //! lock. It then hands the run to `lifecycle`.
 
 use std::collections::BTreeMap;
@@ -6,21 +6,25 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::OptionFuture;
 use tokio::task::spawn_blocking;
 
 use super::invocation::Invocation;
 use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
 use super::lifecycle::{LockedRun, RunOutcome, StartContext};
-use super::preflight;
+use super::{preflight, rebase_request};
 use crate::agents::WorkerAgents;
-use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
-use crate::dispatcher::Journal;
-use crate::event::{Event, GitOrigin, RunEvent, RunOrigin, RunStatus};
+use crate::daemon::{RebaseRun, ResumeRun, StartRequest, StartRun, parse_run_id};
+use crate::dispatcher::{self, Journal};
+use crate::event::{GitOrigin, RunEvent, RunOrigin, RunStatus};
 use crate::git::Repo;
 use crate::ids::{Oid, RunId, TaskId};
 use crate::ipc::InputContext;
 use crate::plan::{LoadedPlan, Plan};
-use crate::project::{Project, PromptRequest, first_record, load_status, stored_workers};
+use crate::project::{
+    Project, PromptRequest, first_record, load_schedule, load_status, stored_workers,
+};
+use crate::schedule::Schedule;
 
 use crate::plan;
 use crate::store::{EventStore, GitRemote, RunDir, RunLock, replace_file};
@@ -34,6 +38,7 @@ pub async fn execute(
     match request {
         StartRequest::Run(options) => run(project, options, invocation).await,
         StartRequest::Resume(options) => resume(project, options, invocation).await,
+        StartRequest::Rebase(options) => rebase(project, options, invocation).await,
     }
 }
 
@@ -80,24 +85,14 @@ pub async fn run(
 
     let (dir, note) = choose_run(project, &config, source.as_ref(), id, options).await?;
     let (run_lock, remote) = take_ownership(project, &dir, options.remote.as_deref()).await?;
-    let origin = origin_of_new_run(project, &dir, &config.plan, source, options).await;
+    let stored = stored_schedule(&dir)?;
+    let origin = todays_origin(project, &dir, &config.plan, stored.as_ref(), source, options).await;
     let origin = origin.inspect_err(|_| dir.discard_if_unstarted())?;
-    let journal = Journal::open(&project.root, dir, invocation.view)?;
 
     let mut notes = Vec::from_iter(note);
     notes.extend(no_workers_reason.map(|reason| format!("this run uses no workers: {reason}")));
-    if origin.is_none() {
-        preflight::check_continuation(journal.schedule(), &config.plan, &redo)?;
-        let ignores_flag = options.base.is_some() || options.include_dirty;
-        notes.extend(ignores_flag.then(|| {
-            "this run keeps the base that it started from; \
-                 --base and --include-dirty apply to a new run"
-                .into()
-        }));
-    }
-    let start = StartContext {
-        omits_uncommitted: origin.is_some() && !options.include_dirty && options.base.is_none(),
-        origin,
+    let mut start = StartContext {
+        omits_uncommitted: !options.include_dirty && options.base.is_none(),
         retry: true,
         run_options: Some(flags_to_repeat(options)),
         refresh: options.refresh,
@@ -105,7 +100,31 @@ pub async fn run(
         only_plans: options.only_plans,
         hooks: invocation.hooks,
         notes,
+        ..StartContext::default()
     };
+    if let Some(schedule) = &stored {
+        preflight::check_continuation(schedule, &config.plan, &start.redo)?;
+    }
+    match (stored, repo.filter(|_| config.plan.recurring)) {
+        (None, recurring) => {
+            // Its branch may be left from a record that was cleaned.
+            start.todays_base = recurring.and(origin.git.clone());
+            start.origin = Some(origin);
+        }
+        (Some(_), Some(repo)) => {
+            start.obsolete_refs = dispatcher::start_next_round(repo, &project.root, &dir).await?;
+            (start.todays_base, start.retry, start.refresh) = (origin.git, false, true);
+        }
+        (Some(_), None) => {
+            let ignores_flag = !std::mem::take(&mut start.omits_uncommitted);
+            start.notes.extend(ignores_flag.then(|| {
+                "this run keeps the base that it started from; --base and --include-dirty apply \
+                 to a new run, and `orchestrate rebase` moves this one"
+                    .into()
+            }));
+        }
+    }
+    let journal = Journal::open(&project.root, dir, invocation.view)?;
     let limits = options.limits;
     LockedRun { project, repo, run_lock, journal, config, limits, remote, discovered }
         .drive(start)
@@ -118,6 +137,24 @@ pub async fn resume(
     options: &ResumeRun,
     invocation: Invocation,
 ) -> Result<RunOutcome> {
+    continue_stored(project, options, None, invocation).await
+}
+
+/// Moves a run onto a newer base. It starts no task but for repairs.
+pub async fn rebase(
+    project: &Project,
+    options: &RebaseRun,
+    invocation: Invocation,
+) -> Result<RunOutcome> {
+    continue_stored(project, &options.as_resume(), Some(options), invocation).await
+}
+
+async fn continue_stored(
+    project: &Project,
+    options: &ResumeRun,
+    rebase: Option<&RebaseRun>,
+    invocation: Invocation,
+) -> Result<RunOutcome> {
     let run = options.run.as_deref().map(parse_run_id).transpose()?;
     let server = invocation.nats_server();
     let dir = match run.as_ref().filter(|_| options.remote.is_some()) {
@@ -127,7 +164,7 @@ pub async fn resume(
     let remote =
         options.remote.clone().or_else(|| std::fs::read_to_string(dir.remote_name_file()).ok());
     let (run_lock, remote) = take_ownership(project, &dir, remote.as_deref()).await?;
-    if stored_origin(&dir)?.is_none() {
+    if first_record(&dir)?.is_none() {
         dir.discard_if_unstarted();
         bail!(
             "there is no run `{}`, here or on {}",
@@ -158,8 +195,14 @@ pub async fn resume(
     }
     let repo = project.repo_for(&config.plan)?;
     preflight::check(&project.root, repo, &config.plan, &config.agents).await?;
-    let notes = project.resume_check(journal.dir(), journal.schedule(), false).await?.changes();
+    let mut check = project.resume_check(journal.dir(), journal.schedule(), false).await?;
+    // A rebase is about to take the new base.
+    check.moved_base.take_if(|_| rebase.is_some());
+    let notes = check.changes();
+    let rebase =
+        rebase.map(|options| rebase_request::read_request(repo, journal.schedule(), options));
     let start = StartContext {
+        rebase: OptionFuture::from(rebase).await.transpose()?,
         retry: options.retry,
         notes,
         hooks: invocation.hooks,
@@ -281,15 +324,16 @@ async fn choose_run(
     let shared_name = source
         .filter(|_| options.remote.is_some())
         .map(|source| RunId::numbered(&config.plan.name, source.short()));
-    if let Some(id) = id.or(shared_name) {
+    let standing_name = config.plan.recurring.then(|| RunId::named(&config.plan.name));
+    if let Some(id) = id.or(standing_name).or(shared_name) {
         return Ok((RunDir::new(&project.data_dir, &id), None));
     }
     let runs = project.started_runs();
     let latest =
         runs.iter().rev().find(|(_, dir)| ran_plan(dir, &config.plan_file).unwrap_or(false));
     if let Some((_, dir)) = latest.filter(|_| !options.new)
-        && stored_origin(dir)?
-            .is_some_and(|origin| origin.git.as_ref().map(|git| &git.source_commit) == source)
+        && stored_schedule(dir)?
+            .is_some_and(|schedule| schedule.git_origin().map(|git| &git.source_commit) == source)
     {
         let status = load_status(dir)?;
         let is_finished =
@@ -331,23 +375,24 @@ async fn choose_run(
     unreachable!("some number is free")
 }
 
-/// Works out the branch and base of a new run, and checks the plan's `read_first` files. Returns `None` if the run
-/// has started already.
-async fn origin_of_new_run(
+/// Works out the branch and base that a new run or round has, and checks the plan's `read_first` files. `stored` is the
+/// run, if it has started already.
+async fn todays_origin(
     project: &Project,
     dir: &RunDir,
     plan: &Plan,
+    stored: Option<&Schedule>,
     source: Option<Oid>,
     options: &StartRun,
-) -> Result<Option<RunOrigin>> {
-    let (run, stored) = (&dir.id, stored_origin(dir)?);
+) -> Result<RunOrigin> {
+    let run = &dir.id;
     let Some((repo, source_commit)) = project.repo_for(plan)?.zip(source) else {
         ensure!(
             !options.new || stored.is_none(),
             "run {run} exists already, so --new cannot start it"
         );
         preflight::check_read_first(plan, &project.root, None).await?;
-        return Ok(stored.is_none().then(|| RunOrigin { run: run.clone(), git: None }));
+        return Ok(RunOrigin { run: run.clone(), git: None });
     };
     let branch = run.branch();
     let revision = options.base.as_deref().unwrap_or("HEAD");
@@ -355,9 +400,13 @@ async fn origin_of_new_run(
     ensure!(
         !options.new || (stored.is_none() && tip.is_none()),
         "run {run} exists already, so --new cannot start it\n\
-         hint: choose another --id, or leave --id out"
+         hint: choose another --id{}",
+        if plan.recurring { "" } else { ", or leave --id out" }
     );
-    let base = match (stored.as_ref().and_then(|origin| origin.git.as_ref()), &tip) {
+    // Each round of a recurring run starts from today's commit.
+    let earlier = Some((stored.and_then(Schedule::git_origin), tip)).filter(|_| !plan.recurring);
+    let (kept, tip) = earlier.unwrap_or_default();
+    let base = match (kept, &tip) {
         (Some(git), _) => git.base.clone(),
         (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
         (None, None) if options.include_dirty => {
@@ -368,15 +417,15 @@ async fn origin_of_new_run(
     let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
     preflight::check_read_first(plan, &project.root, Some((repo, &commits))).await?;
     let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
-    Ok(stored.is_none().then(|| RunOrigin {
+    Ok(RunOrigin {
         run: run.clone(),
         git: Some(GitOrigin { branch, base, source_branch, source_commit }),
-    }))
+    })
 }
 
 /// Finds the base of a run whose store is gone, as in a new clone, from the trailers of the commits on its branch.
 async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Result<Oid> {
-    let history = repo.run_history(run, None).await?;
+    let history = repo.run_history(run, &[], None).await?;
     match history.iter().position(|commit| commit.landing.is_some()) {
         Some(first) if first > 0 => Ok(history[first - 1].commit.clone()),
         None if tip == source => Ok(tip.clone()),
@@ -391,14 +440,9 @@ async fn base_of_branch(repo: &Repo, run: &RunId, tip: &Oid, source: &Oid) -> Re
     }
 }
 
-fn stored_origin(dir: &RunDir) -> Result<Option<RunOrigin>> {
-    Ok(first_record(dir)?.and_then(|record| {
-        if let Event::Run(RunEvent::RunStarted(origin)) = record.event {
-            Some(origin)
-        } else {
-            None
-        }
-    }))
+/// `None` if the run has not started.
+fn stored_schedule(dir: &RunDir) -> Result<Option<Schedule>> {
+    first_record(dir)?.map(|_| load_schedule(dir)).transpose()
 }
 
 fn ran_plan(dir: &RunDir, file: &Path) -> Result<bool> {

@@ -2,14 +2,15 @@
 
 use petgraph::graph::NodeIndex;
 
-use super::next_command::MAX_FAILURE_STREAK;
+use super::ending::MAX_FAILURE_STREAK;
 use super::task_entry::LogicalTime;
 use super::task_phase::{PhaseState, TaskWait};
-use super::{FinalCheck, OnTaskState, OpenRequest, RequestKind, Schedule, TaskPhase};
+use super::{FinalCheck, OnTaskState, OpenRequest, RequestKind, Schedule, TaskEntry, TaskPhase};
 use crate::event::{
     CheckResult, Event, EventRecord, FailureKind, RunEvent, RunStatus, SeatPurpose, TaskEvent,
     WaitReason, flaky_warning,
 };
+use crate::ids::TaskId;
 use crate::plan::TaskParts;
 use crate::progress::LandingHistory;
 use crate::text;
@@ -19,13 +20,20 @@ const MAX_WARNINGS: usize = 50;
 impl Schedule {
     /// Updates the state for one event. Events must be applied in the order of their sequence numbers.
     pub fn apply(&mut self, record: &EventRecord) {
+        // A reader that follows a recurring run sees one round's record end, and that of the next begin.
+        if matches!(record.event, Event::Run(RunEvent::RunStarted(_))) && self.origin.is_some() {
+            *self = Self::default();
+        }
         self.latest_seq = record.seq;
         // Mail can be recorded while the run has no owner, so it does not move the clock.
         if let Event::Run(event @ RunEvent::MailPosted { .. }) = &record.event {
             return self.apply_to_run(event);
         }
         let previous = self.latest_event_at.replace(record.at);
-        let had_no_owner = matches!(record.event, Event::Run(RunEvent::RunResumed { .. }));
+        let had_no_owner = matches!(
+            record.event,
+            Event::Run(RunEvent::RunResumed { .. } | RunEvent::OwnerChanged)
+        );
         if let Some(previous) = previous.filter(|_| !had_no_owner && self.ending.is_none()) {
             self.advance_clock(record.at.duration_since(previous).try_into().unwrap_or_default());
         }
@@ -35,25 +43,63 @@ impl Schedule {
         }
         match &record.event {
             Event::Run(event) => self.apply_to_run(event),
-            Event::Task { task, event } => {
-                let clock = self.clock();
-                if let Some(&node) = self.nodes.get(task) {
+            Event::Task { task, event } => match self.nodes.get(task) {
+                Some(&node) => {
                     self.apply_to_task(node, event, record.seq);
-                } else if let Some(entry) = self.removed.get_mut(task) {
-                    entry.progress.apply(event);
-                    if matches!(event, TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. })
-                    {
-                        entry.forget_landing();
-                        entry.enter(PhaseState::Pending, clock);
+                    // The event may have rebuilt the graph.
+                    if let Some(&node) = self.nodes.get(task) {
+                        self.update_hooks(node, event, record.seq);
                     }
                 }
+                None => self.apply_to_removed(task, event, record.seq),
+            },
+        }
+    }
+
+    pub(super) fn entry_or_removed_mut(&mut self, task: &TaskId) -> Option<&mut TaskEntry> {
+        match self.nodes.get(task) {
+            Some(&node) => Some(&mut self.graph[node]),
+            None => self.removed.get_mut(task),
+        }
+    }
+
+    /// Applies an event of a task that is not in the graph, so that it is up to date if it comes back.
+    fn apply_to_removed(&mut self, task: &TaskId, event: &TaskEvent, seq: u64) {
+        let clock = self.clock();
+        let Some(entry) = self.removed.get_mut(task) else { return };
+        entry.progress.apply(event);
+        entry.update_delivery(event);
+        match event {
+            TaskEvent::TaskUnlanded { .. } | TaskEvent::WorkLost { .. } => {
+                entry.forget_landing();
+                entry.enter(PhaseState::Pending, clock);
             }
+            TaskEvent::BranchClosed { .. } => {
+                entry.keep_only_landed((seq, 0));
+                entry.enter(PhaseState::Done, clock);
+            }
+            TaskEvent::HookFinished { hook, failure } => {
+                self.finish_hook(task, *hook, failure.as_ref())
+            }
+            _ => {}
         }
     }
 
     fn apply_to_run(&mut self, event: &RunEvent) {
         match event {
             RunEvent::RunStarted(origin) => self.origin = Some(origin.clone()),
+            RunEvent::RoundStarted { number, closed } => self.start_round(*number, closed),
+            RunEvent::TaskCarried(carried) => self.add_carried(carried),
+            RunEvent::BaseMoved(git) => {
+                self.origin.iter_mut().for_each(|origin| origin.git = Some(git.clone()))
+            }
+            RunEvent::RebaseStarted(plan) => self.start_rebase(plan),
+            RunEvent::CommitsReplayed { copies } => self.add_copies(copies),
+            RunEvent::RebaseFailed { failure } => {
+                self.rebase.iter_mut().for_each(|rebase| rebase.failure = Some(failure.clone()))
+            }
+            RunEvent::RebaseFinished => self.finish_rebase(),
+            RunEvent::RebaseAbandoned => self.abandon_rebase(self.latest_seq),
             RunEvent::RunResumed { retry } => {
                 self.awaited_agents.clear();
                 self.drained_agents.clear();
@@ -67,6 +113,7 @@ impl Schedule {
                     self.check_index.reload();
                 }
                 self.rebuild();
+                self.ask_for_feedback();
             }
             RunEvent::BranchAdopted => self.rebuild(),
             RunEvent::ItemsRefreshed => {
@@ -123,15 +170,22 @@ impl Schedule {
             RunEvent::RunFinished { status, reason } => {
                 self.ending = Some((*status, reason.clone()))
             }
-            RunEvent::OrderGiven { .. } | RunEvent::Note { .. } | RunEvent::Heartbeat => {}
+            RunEvent::OrderGiven { .. }
+            | RunEvent::Note { .. }
+            | RunEvent::Heartbeat
+            | RunEvent::OwnerChanged => {}
         }
     }
 
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         self.update_authors(node, event);
+        self.update_rebase(node, event);
         let entry = &mut self.graph[node];
         let history = entry.progress.landing;
+        let was_dropped = entry.phase() == TaskPhase::Dropped;
         entry.progress.apply(event);
+        entry.update_delivery(event);
+        entry.update_round_role(event);
         let state = match event {
             TaskEvent::TaskStarted { duty, agent } => {
                 entry.seated_agent.clone_from(agent);
@@ -140,7 +194,9 @@ impl Schedule {
             }
             TaskEvent::TaskSplit { spec, parts } => {
                 entry.stopwatch.split_at = Some(self.elapsed);
-                self.splits.insert(entry.task.id.clone(), (spec.clone(), parts.clone()));
+                let task = entry.task.clone();
+                let parts = self.with_unlisted_items(&task, parts);
+                self.splits.insert(task.id.clone(), (spec.clone(), parts));
                 PhaseState::Pending
             }
             TaskEvent::RaceStarted => self.start_race(node),
@@ -173,16 +229,20 @@ impl Schedule {
                 self.check_index.report(&entry.task, fault);
                 PhaseState::Pending
             }
-            TaskEvent::ReviewFinished { objection: None, .. } => PhaseState::Checked,
+            TaskEvent::ReviewFinished { objection: None, .. }
+            | TaskEvent::SkipChecked { passed: true, .. } => PhaseState::Checked,
             TaskEvent::TaskInterrupted { .. } if entry.phase() == TaskPhase::Landing => {
                 PhaseState::Checked
             }
             TaskEvent::TaskInterrupted { .. }
             | TaskEvent::TaskReturned { .. }
             | TaskEvent::TaskAnswered { .. }
+            | TaskEvent::SkipChecked { .. }
             | TaskEvent::ReviewFinished { .. } => PhaseState::Pending,
             TaskEvent::WorkLost { .. } if entry.phase().is_active() => PhaseState::Pending,
-            TaskEvent::TaskBlamed { .. } | TaskEvent::TaskUnlanded { .. } => {
+            TaskEvent::TaskBlamed { .. }
+            | TaskEvent::TaskUnlanded { .. }
+            | TaskEvent::ReplayReturned { .. } => {
                 entry.forget_landing();
                 PhaseState::Pending
             }
@@ -204,18 +264,19 @@ impl Schedule {
                 self.check_index.clear_for(&entry.task);
                 let in_place = self.plan.workspace.shared && entry.phase() == TaskPhase::Landing;
                 // A fix for a red final check, or a follow-up, is no reason to redo the tasks that came after.
-                let is_addition =
-                    matches!(history, LandingHistory::Fixing | LandingHistory::FollowingUp);
-                if (commit.is_some() || in_place) && !is_addition {
+                if (commit.is_some() || in_place) && !history.is_addition() {
                     entry.changed_at = logical_time;
                 }
                 let had_landed = history != LandingHistory::NeverLanded;
                 let should_deliver = commit.is_some()
                     || !(had_landed || self.plan.deliver.per_task || entry.task.has_parts());
-                if should_deliver && !self.plan.deliver.on_task.is_empty() {
+                if should_deliver && !self.plan.deliver.on_task.is_empty() && self.rebase.is_none()
+                {
                     entry.on_task = OnTaskState::Due;
                 }
-                let is_current = *spec == entry.task.spec.hash();
+                let is_final_item =
+                    self.plan.recurring && entry.task.parent_group().is_some() && commit.is_some();
+                let is_current = is_final_item || *spec == entry.task.spec.hash();
                 self.mark_done(node, logical_time);
                 self.warn_if_over_budget(node);
                 self.update_failure_streak(node, false);
@@ -245,6 +306,15 @@ impl Schedule {
             }
             TaskEvent::TaskSkipped { need } => PhaseState::Skipped { need: need.clone() },
             TaskEvent::TaskCancelled => PhaseState::Cancelled,
+            TaskEvent::TaskDropped if history != LandingHistory::FollowingUp => {
+                self.reopen_run();
+                PhaseState::Dropped
+            }
+            TaskEvent::TaskDropped | TaskEvent::BranchClosed { .. } => {
+                entry.keep_only_landed((seq, 0));
+                self.reopen_run();
+                PhaseState::Done
+            }
             TaskEvent::TaskRetried => {
                 entry.prepare_retry();
                 if let Some(group) = entry.task.parent_group() {
@@ -261,10 +331,14 @@ impl Schedule {
         let is_restarted =
             entry.phase().has_ended_unlanded() && !TaskPhase::from(&state).has_ended_unlanded();
         self.move_to(node, state);
-        if is_restarted {
+        // A group or goal depends only on those of its parts that are not dropped.
+        let changes_edges = was_dropped != (self.graph[node].phase() == TaskPhase::Dropped);
+        if changes_edges {
+            self.unskip_all();
+        } else if is_restarted {
             self.unskip_dependants(node);
         }
-        if matches!(event, TaskEvent::TaskSplit { .. }) {
+        if changes_edges || matches!(event, TaskEvent::TaskSplit { .. }) {
             self.rebuild();
         } else {
             self.advance_if_pending(node);
@@ -359,14 +433,18 @@ impl Schedule {
         self.warnings.clear();
         self.failure_streaks.clear();
         self.spending.resume();
+        self.hooks.resume();
+        self.rebase.iter_mut().for_each(|rebase| rebase.failure = None);
         self.check_index.resume(retry);
         let clock = self.clock();
         for entry in self.graph.node_weights_mut().chain(self.removed.values_mut()) {
             if entry.on_task != OnTaskState::NotDue {
                 entry.on_task = OnTaskState::Due;
             }
-            // A race that ended is run again as a whole, or not at all.
-            let retry = retry && entry.task.parent_race().is_none();
+            // A race that ended is run again as a whole, or not at all. `--retry` is for the present round.
+            let retry = retry && !entry.is_only_carried();
+            let is_listed_anew = self.plan.recurring && entry.task.for_each.is_some();
+            let retry = (retry || is_listed_anew) && entry.task.parent_race().is_none();
             let state = match entry.phase() {
                 TaskPhase::Landing => PhaseState::Checked,
                 TaskPhase::Working | TaskPhase::Waiting | TaskPhase::Skipped => PhaseState::Pending,
@@ -391,6 +469,14 @@ impl Schedule {
     pub(super) fn reopen_run(&mut self) {
         if let Some(ending) = &mut self.ending {
             *ending = (RunStatus::Paused, Some("a task has been given more to do".into()));
+        }
+    }
+
+    /// Makes every skipped task pending, so that it is reconsidered. The graph must be rebuilt afterwards.
+    fn unskip_all(&mut self) {
+        let clock = self.clock();
+        for entry in self.graph.node_weights_mut().filter(|it| it.phase() == TaskPhase::Skipped) {
+            entry.enter(PhaseState::Pending, clock);
         }
     }
 

@@ -69,7 +69,10 @@ impl Schedule {
         let is_own_agent = match duty {
             SeatPurpose::Work | SeatPurpose::Consult => true,
             SeatPurpose::Plan => self.plan.planner.is_empty(),
-            SeatPurpose::Review | SeatPurpose::List | SeatPurpose::Recheck => false,
+            SeatPurpose::Review
+            | SeatPurpose::List
+            | SeatPurpose::Recheck
+            | SeatPurpose::SkipCheck => false,
         };
         if !is_own_agent || entry.escalated_to().is_some() {
             return ModelChoice::default();

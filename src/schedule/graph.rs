@@ -1,7 +1,7 @@
 //! Builds the graph of tasks from the plan, the queue, and the parts of groups, goals and races. `apply` rebuilds it
 //! whenever one of those changes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use petgraph::graph::NodeIndex;
 use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase, TaskQueues};
 use crate::ids::TaskId;
-use crate::plan::{Task, TaskParts, inherit_from_goal, item_tasks};
+use crate::plan::{Task, TaskParts, inherit_from_goal, item_id, item_tasks};
 
 impl Schedule {
     /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.
@@ -48,9 +48,9 @@ impl Schedule {
             let mut parts = self.parts_of(task).filter(|parts| parts.iter().all(is_free));
             if let Some((parts, sample)) =
                 parts.as_mut().zip(plan.item_limit).filter(|_| task.for_each.is_some())
-                && parts.len() > sample
+                && let left_out @ 1.. = self.apply_limit(parts, sample)
             {
-                self.left_out += parts.drain(sample..).count();
+                self.left_out += left_out;
                 incomplete.insert(&task.id);
             }
             let parts = parts.map(|parts| {
@@ -59,6 +59,10 @@ impl Schedule {
             self.add_with_entrants(task.clone(), parts);
         }
 
+        if plan.keeps_items() {
+            self.assign_items_and_branches();
+        }
+        self.drop_hooks_of_removed_tasks();
         self.authors = self.entries().flat_map(|entry| entry.task.authors()).cloned().collect();
         self.index_checks();
         self.compute_remaining_paths();
@@ -67,6 +71,38 @@ impl Schedule {
         }
         for node in self.graph.node_indices() {
             self.advance_if_pending(node);
+        }
+    }
+
+    /// Removes all but the first `limit` new items. Returns how many it has removed.
+    fn apply_limit(&self, items: &mut Vec<Task>, limit: usize) -> usize {
+        let (listed, mut new) = (items.len(), 0);
+        items.retain(|item| {
+            self.is_from_earlier_round(&item.id) || {
+                new += 1;
+                new <= limit
+            }
+        });
+        listed - items.len()
+    }
+
+    fn assign_items_and_branches(&mut self) {
+        let mut items = HashMap::new();
+        for group in self.plan.tasks.iter().filter(|task| task.for_each.is_some()) {
+            if let Some((_, parts)) = self.splits.get(&group.id)
+                && let TaskParts::Items(listed) = &**parts
+            {
+                items.extend(listed.iter().filter_map(|item| Some((item_id(group, item)?, item))));
+            }
+        }
+        let run = self.origin.as_ref().map(|origin| &origin.run);
+        for entry in self.graph.node_weights_mut() {
+            entry.item = items.get(entry.task.public_id()).map(|&item| Arc::new(item.clone()));
+            // A branch keeps its name once it has work, whatever becomes of the item or the template.
+            if let Some(run) = run.filter(|_| !entry.owns_branch()) {
+                let name = self.plan.named_branch(run, &entry.task.id, entry.item.as_deref());
+                entry.delivery.branch = name.and_then(Result::ok);
+            }
         }
     }
 
@@ -101,22 +137,24 @@ impl Schedule {
     /// Adds a task to the graph. If it was there before, its entry is reused and checked for what has changed.
     fn add(&mut self, task: Arc<Task>, parts: Option<Vec<TaskId>>) -> NodeIndex {
         let mut entry =
-            self.removed.remove(&task.id).unwrap_or_else(|| TaskEntry::new(task.clone()));
+            self.removed.remove(&task.id).unwrap_or_else(|| self.new_entry(task.clone()));
         let clock = self.clock();
         // An entrant is started by its race, not by its needs.
-        let needs = task
-            .spec
-            .needs
-            .iter()
-            .filter(|_| task.parent_race().is_none())
-            .chain(parts.iter().flatten());
-        let needs: Vec<_> = needs.map(|need| self.nodes[need]).collect();
+        let needs = task.spec.needs.iter().filter(|_| task.parent_race().is_none());
+        // A group or goal goes on without a part that was dropped.
+        let kept_parts = parts.iter().flatten().map(|part| self.nodes[part]);
+        let kept_parts = kept_parts.filter(|&part| self.graph[part].phase() != TaskPhase::Dropped);
+        let needs: Vec<_> = needs.map(|need| self.nodes[need]).chain(kept_parts).collect();
         entry.unmet_needs =
             needs.iter().filter(|&&need| self.graph[need].phase() != TaskPhase::Done).count();
 
         // An entrant gets its work from its race, and one that has failed stays out until the next race.
         let has_ended_its_race = task.parent_race().is_some() && entry.phase().has_ended();
-        if entry.task != task && !has_ended_its_race && entry.apply_edit(&task) {
+        let apply_edit = match self.plan.recurring && task.parent_group().is_some() {
+            true => TaskEntry::apply_edit_between_rounds,
+            false => TaskEntry::apply_edit,
+        };
+        if entry.task != task && !has_ended_its_race && apply_edit(&mut entry, &task) {
             entry.is_start_approved &= entry.task.spec.hash() == task.spec.hash();
             entry.latest_wait = None;
             entry.enter(PhaseState::Pending, clock);

@@ -124,6 +124,7 @@ impl TaskEntry {
             TaskPhase::Failed => "has failed",
             TaskPhase::Skipped => "was skipped",
             TaskPhase::Cancelled => "was cancelled",
+            TaskPhase::Dropped => "was dropped",
             _ if self.has_own_agent() => return None,
             // A command can read its mail with `mail check` while it runs.
             _ if self.task.is_command() && self.task.for_each.is_none() => return None,

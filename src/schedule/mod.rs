@@ -6,10 +6,13 @@
 mod agent_totals;
 mod answers;
 mod apply;
+mod branches;
 mod broken_checks;
 mod budgets;
+mod ending;
 mod escalation;
 mod graph;
+mod hooks;
 mod mail;
 mod map_as_pairs;
 mod next_command;
@@ -17,6 +20,8 @@ mod open_request;
 mod priority;
 mod queries;
 mod race;
+mod rebase;
+mod rounds;
 mod stopwatch;
 mod task_entry;
 mod task_phase;
@@ -37,8 +42,10 @@ use serde::{Deserialize, Serialize};
 
 pub use answers::{ExpectedRequest, StaleAnswer};
 pub use budgets::TIME_IS_USED_UP;
+pub use hooks::HookCall;
 pub use next_command::ScheduleCommand;
 pub use open_request::{OpenRequest, RequestKind};
+pub use rebase::Rebase;
 use task_entry::OnTaskState;
 pub use task_entry::TaskEntry;
 pub use task_phase::TaskPhase;
@@ -86,6 +93,12 @@ pub struct Schedule {
     /// The status for which `on_finish` has run, if nothing has landed since.
     delivered: Option<RunStatus>,
     queues: TaskQueues,
+    hooks: hooks::HookQueue,
+    round: rounds::Round,
+    rebase: Option<Rebase>,
+    /// Whether the present owner is there only to rebase the run.
+    #[serde(skip)]
+    is_rebase_only: bool,
     final_check: FinalCheck,
     halt: Option<HaltReason>,
     ending: Option<(RunStatus, Option<String>)>,

@@ -3,16 +3,15 @@
 
 use petgraph::graph::NodeIndex;
 
+use super::ending::{MAX_FAILURE_STREAK, finish_with};
 use super::priority::MAX_COMPARED_TASKS;
-use super::{FinalCheck, OnTaskState, Schedule, TaskPhase};
+use super::rebase::RebaseStep;
+use super::{FinalCheck, HookCall, OnTaskState, Schedule, TaskPhase};
 use crate::event::{Event, HaltReason, RunEvent, RunStatus, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
-use crate::text;
 
 /// Bounds how many good tasks wait while a red batch is bisected.
 const MAX_LANDING_BATCH: usize = 64;
-/// A group pauses when this many of its items in a row fail for the first time.
-pub(super) const MAX_FAILURE_STREAK: u32 = 10;
 
 /// What the scheduler tells the dispatcher to do.
 #[derive(Debug)]
@@ -29,8 +28,13 @@ pub enum ScheduleCommand {
     RunOnTaskHook {
         task: TaskId,
     },
+    RunHook(HookCall),
     /// Run the final check.
     RunFinalCheck,
+    /// Replay the next commits of the rebase.
+    Replay,
+    /// End the rebase, by moving the branches to the tips of their staging branches.
+    MoveBranches,
     /// Something follows from the state, and there is nothing to do but record it.
     Record(Event),
     /// Tasks are ready and nothing is running, yet none of their agents has a seat to give.
@@ -62,6 +66,7 @@ impl Schedule {
         let busy = !self.queues.working.is_empty()
             || !self.queues.landing.is_empty()
             || is_delivering
+            || self.hooks.is_running()
             || matches!(self.final_check, FinalCheck::Running);
         if let Some(halt) = &self.halt {
             return (!busy).then(|| self.next_while_halting(halt));
@@ -69,9 +74,9 @@ impl Schedule {
         let spent = self.spent_budget();
         let start = || spent.is_none().then(|| self.next_start(has_seat)).flatten();
         let deliver = || {
-            Some(ScheduleCommand::RunOnTaskHook {
-                task: deliveries.next().filter(|_| !is_delivering)?.task.id.clone(),
-            })
+            let due = deliveries.next().filter(|_| !is_delivering && self.rebase.is_none());
+            due.map(|entry| ScheduleCommand::RunOnTaskHook { task: entry.task.id.clone() })
+                .or_else(|| self.next_hook().cloned().map(ScheduleCommand::RunHook))
         };
         if let Some(command) = start().or_else(|| self.next_landing()).or_else(deliver) {
             return Some(command);
@@ -80,15 +85,27 @@ impl Schedule {
             None
         } else if self.next_start(|_| true).is_some() {
             Some(spent.map_or(ScheduleCommand::AwaitAgents, |reason| {
-                finish_with(RunStatus::Paused, reason)
+                finish_with(RunStatus::Paused, reason).into()
             }))
-        } else if is_attached && !self.queues.waiting.is_empty() {
+        } else if is_attached && self.has_wait_that_matters() {
             None
+        } else if let Some(step) = self.next_rebase_step() {
+            Some(match step {
+                RebaseStep::Replay => ScheduleCommand::Replay,
+                RebaseStep::CheckTips => ScheduleCommand::RunFinalCheck,
+                RebaseStep::MoveBranches => ScheduleCommand::MoveBranches,
+                RebaseStep::Stuck => self.finish_run().into(),
+            })
         } else if self.tip_is_unchecked() {
             Some(ScheduleCommand::RunFinalCheck)
         } else {
-            Some(self.finish_run())
+            Some(self.finish_run().into())
         }
+    }
+
+    /// Whether a task waits that could go on with an answer.
+    fn has_wait_that_matters(&self) -> bool {
+        self.queues.waiting.iter().any(|&node| !self.is_held_by_rebase(&self.graph[node]))
     }
 
     fn next_event_without_seat(&self) -> Option<Event> {
@@ -143,7 +160,7 @@ impl Schedule {
         self.is_free_to_start(node) && !self.is_held_by_a_check(&self.graph[node])
     }
 
-    /// Whether no repair, lock or paused group holds a ready task back.
+    /// Whether no rebase, repair, lock or paused group holds a ready task back.
     pub(super) fn is_free_to_start(&self, node: NodeIndex) -> bool {
         let entry = &self.graph[node];
         let is_locked = |lock: &String| {
@@ -156,10 +173,13 @@ impl Schedule {
         let progress = &entry.progress;
         let needs_locks = !matches!(entry.duty, SeatPurpose::List | SeatPurpose::Plan);
         let obstacles = [
+            self.is_held_by_rebase(entry),
             progress.tries.is_repairing() && self.is_claimed_by_repair(&progress.conflicts.files),
             // The tip must not move once such a repair has started.
             progress.tries.must_repair_alone() && !self.queues.landing.is_empty(),
-            needs_locks && entry.task.gates.locks.iter().any(is_locked),
+            needs_locks
+                && !self.is_in_rebase_repair(entry)
+                && entry.task.gates.locks.iter().any(is_locked),
             entry
                 .task
                 .parent_group()
@@ -168,7 +188,7 @@ impl Schedule {
         !obstacles.contains(&true)
     }
 
-    fn paused_groups(&self) -> impl Iterator<Item = &TaskId> {
+    pub(super) fn paused_groups(&self) -> impl Iterator<Item = &TaskId> {
         self.failure_streaks
             .iter()
             .filter(|(_, streak)| **streak >= MAX_FAILURE_STREAK)
@@ -180,9 +200,11 @@ impl Schedule {
             return None;
         }
         let may_land = |node: &&NodeIndex| {
-            let receipt = self.graph[**node].progress.receipt.as_ref();
-            self.queues.resolving.contains(node)
-                || !receipt.is_some_and(|receipt| self.is_claimed_by_repair(&receipt.files))
+            let entry = &self.graph[**node];
+            let receipt = entry.progress.receipt.as_ref();
+            !self.is_held_by_rebase(entry)
+                && (self.queues.resolving.contains(node)
+                    || !receipt.is_some_and(|receipt| self.is_claimed_by_repair(&receipt.files)))
         };
         let batch = self.queues.checked.iter().filter(may_land).take(MAX_LANDING_BATCH);
         let tasks: Vec<_> = batch.map(|&node| self.graph[node].task.id.clone()).collect();
@@ -191,8 +213,8 @@ impl Schedule {
 
     /// Whether a repair that is under way has a claim on one of `files`, or on everything.
     fn is_claimed_by_repair(&self, files: &[String]) -> bool {
-        let mut repairs = self.queues.resolving.iter().map(|&node| &self.graph[node].progress);
-        repairs.any(|repair| {
+        let repairs = self.queues.resolving.iter().map(|&node| &self.graph[node]);
+        repairs.filter(|it| !self.is_held_by_rebase(it)).map(|it| &it.progress).any(|repair| {
             repair.tries.must_repair_alone()
                 || repair.conflicts.files.iter().any(|claim| files.contains(claim))
         })
@@ -215,71 +237,29 @@ impl Schedule {
                         &entry.task.id,
                         TaskEvent::TaskCancelled,
                     )),
-                    None => finish_with(RunStatus::Cancelled, "the run was cancelled".into()),
+                    None => {
+                        finish_with(RunStatus::Cancelled, "the run was cancelled".into()).into()
+                    }
                 }
             }
             _ if unfinished().next().is_none()
                 && !self.tip_is_unchecked()
                 && self.queues.deliveries.is_empty() =>
             {
-                self.finish_run()
+                self.finish_run().into()
             }
-            HaltReason::Pause { reason } => finish_with(RunStatus::Paused, reason.clone()),
+            HaltReason::Pause { reason } => finish_with(RunStatus::Paused, reason.clone()).into(),
             HaltReason::Signal { .. } => {
-                finish_with(RunStatus::Paused, "the run was interrupted".into())
+                finish_with(RunStatus::Paused, "the run was interrupted".into()).into()
             }
-        }
-    }
-
-    /// Chooses the status and the reason with which a run ends when it has nothing left to do.
-    fn finish_run(&self) -> ScheduleCommand {
-        let tasks = || self.entries().filter(|entry| entry.task.parent_race().is_none());
-        let in_phase = |phase, verb: &str| {
-            let count = tasks().filter(|entry| entry.phase() == phase).count();
-            (count > 0).then(|| format!("{} {verb}", text::count_noun(count, "task")))
-        };
-        let holds_items =
-            |group: &&TaskId| self.ready().any(|entry| entry.task.parent_group() == Some(group));
-        let groups = self.paused_groups().filter(holds_items).map(|group| {
-            format!(
-                "{MAX_FAILURE_STREAK} items of `{group}` failed in a row, \
-                 so the rest were not started; check its prompt and `verify`"
-            )
-        });
-        let waiting_on_people = [
-            in_phase(TaskPhase::Blocked, "blocked on a question"),
-            in_phase(TaskPhase::Waiting, "waiting"),
-        ];
-        let pauses: Vec<_> = self
-            .broken_checks()
-            .into_iter()
-            .chain(groups)
-            .chain(waiting_on_people.into_iter().flatten())
-            .collect();
-        let tip_is_red = matches!(self.final_check, FinalCheck::Finished { failure: Some(_), .. });
-        let is_undelivered = tasks().any(|entry| entry.on_task == OnTaskState::Failed);
-        if !pauses.is_empty() {
-            finish_with(RunStatus::Paused, pauses.join("\n"))
-        } else if let Some(reason) = in_phase(TaskPhase::Failed, "failed")
-            .or_else(|| in_phase(TaskPhase::Cancelled, "cancelled"))
-            .or_else(|| tip_is_red.then(|| "the final check failed".to_owned()))
-            .or_else(|| is_undelivered.then(|| "`on_task` failed".to_owned()))
-        {
-            finish_with(RunStatus::Failed, reason)
-        } else {
-            assert!(
-                tasks().all(|entry| entry.phase() == TaskPhase::Done),
-                "a task was left behind"
-            );
-            ScheduleCommand::Record(
-                RunEvent::RunFinished { status: RunStatus::Done, reason: None }.into(),
-            )
         }
     }
 }
 
-fn finish_with(status: RunStatus, reason: String) -> ScheduleCommand {
-    ScheduleCommand::Record(RunEvent::RunFinished { status, reason: Some(reason) }.into())
+impl From<RunEvent> for ScheduleCommand {
+    fn from(event: RunEvent) -> Self {
+        Self::Record(event.into())
+    }
 }
 
 impl ScheduleCommand {
@@ -293,7 +273,11 @@ impl ScheduleCommand {
             Self::Land { tasks } => RunEvent::LandingStarted { tasks: tasks.clone() }.into(),
             Self::RunFinalCheck => RunEvent::FinalCheckStarted.into(),
             Self::Record(event) => event.clone(),
-            Self::AwaitAgents => return None,
+            Self::RunHook(HookCall { task, hook, .. }) => {
+                Event::task(task, TaskEvent::HookStarted { hook: *hook })
+            }
+            // A rebase is recorded as it goes, and its steps are safe to repeat.
+            Self::AwaitAgents | Self::Replay | Self::MoveBranches => return None,
         })
     }
 }

@@ -64,6 +64,10 @@ impl Schedule {
         self.removed.get(task)
     }
 
+    pub fn entry_or_removed(&self, task: &TaskId) -> Option<&TaskEntry> {
+        self.entry(task).or_else(|| self.removed.get(task))
+    }
+
     /// Whether the plan has this task, and `--limit` keeps it out of the graph.
     pub fn is_left_out(&self, task: &TaskId) -> bool {
         self.left_out > 0
@@ -74,14 +78,6 @@ impl Schedule {
     /// The agents that may write some of the run's work.
     pub fn authors(&self) -> &BTreeSet<AgentName> {
         &self.authors
-    }
-
-    /// The branch that a task lands on. `None` in a shared folder.
-    pub fn branch_of(&self, task: &TaskId) -> Option<String> {
-        let RunOrigin { run, git } = self.origin.as_ref()?;
-        git.as_ref().map(|git| {
-            if self.plan.deliver.per_task { run.task_branch(task) } else { git.branch.clone() }
-        })
     }
 
     /// What a group or goal was last split into.
@@ -124,10 +120,11 @@ impl Schedule {
             && agents.iter().all(|agent| absent.contains(agent))
     }
 
-    /// Whether a task is failed, blocked or cancelled, and no entrant of its race is still stopping.
+    /// Whether a task is failed, blocked, cancelled or dropped, and no entrant of its race is still stopping.
     pub fn may_retry(&self, entry: &TaskEntry) -> bool {
+        use TaskPhase::{Blocked, Cancelled, Dropped, Failed};
         let mut entrants = entry.entrants.iter().filter_map(|entrant| self.entry(entrant));
-        matches!(entry.phase(), TaskPhase::Failed | TaskPhase::Blocked | TaskPhase::Cancelled)
+        matches!(entry.phase(), Failed | Blocked | Cancelled | Dropped)
             && entry.task.parent_race().is_none()
             && !entrants.any(|entrant| entrant.phase() == TaskPhase::Working)
     }

@@ -9,15 +9,19 @@ use serde::{Deserialize, Serialize};
 use super::open_request::OpenRequest;
 use super::stopwatch::{ClockReading, Stopwatch};
 use super::task_phase::{PhaseState, TaskPhase, TaskWait};
-use crate::event::{Failure, FailureKind, FailureSource, SeatPurpose, WaitReason};
+use crate::event::{
+    Delivery, Failure, FailureKind, FailureSource, RoundHistory, SeatPurpose, WaitReason,
+};
 use crate::ids::{AgentName, TaskId};
-use crate::plan::{CheckChangePolicy, Task};
-use crate::progress::{Acceptance, TaskProgress};
+use crate::plan::{ChangesPolicy, CheckChangePolicy, Task};
+use crate::progress::{Acceptance, LandingHistory, SkipState, TaskProgress};
 
 /// A task, with its phase and all that the scheduler tracks about it. Other modules only ever get a shared reference.
 #[derive(Serialize, Deserialize)]
 pub struct TaskEntry {
     pub task: Arc<Task>,
+    /// The item that the task was made from, if the plan needs that later.
+    pub item: Option<Arc<serde_json::Value>>,
     /// Only [`Self::enter`] changes the phase.
     state: PhaseState,
     pub progress: TaskProgress,
@@ -41,6 +45,9 @@ pub struct TaskEntry {
     /// under the same id, so that an answer to that still holds.
     pub(super) latest_wait: Option<TaskWait>,
     pub(super) on_task: OnTaskState,
+    pub delivery: Delivery,
+    pub(super) round_role: RoundRole,
+    pub(super) round_history: RoundHistory,
     pub(super) is_start_approved: bool,
     pub(super) holds_locks: bool,
     pub(super) has_ever_failed: bool,
@@ -64,6 +71,17 @@ enum LandedWork {
     Current(LogicalTime),
     /// It stands if the task's checks still pass.
     NeedsRecheck,
+}
+
+/// How a task has come to be in the present round.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum RoundRole {
+    #[default]
+    New,
+    /// An earlier round left it, and this one has done nothing with it.
+    Carried,
+    /// An earlier round left it, and this one has taken it up.
+    Continued,
 }
 
 /// Orders landings. The first number is an event's sequence number. Landings that are adopted from the branch all
@@ -102,6 +120,10 @@ impl TaskEntry {
             authors: TaskAuthors::default(),
             latest_wait: None,
             on_task: OnTaskState::NotDue,
+            item: None,
+            delivery: Delivery::default(),
+            round_role: RoundRole::New,
+            round_history: RoundHistory::default(),
             is_start_approved: false,
             holds_locks: false,
             has_ever_failed: false,
@@ -179,6 +201,10 @@ impl TaskEntry {
         self.landed = LandedWork::Current(at);
     }
 
+    pub(super) fn mark_for_recheck(&mut self) {
+        self.landed = LandedWork::NeedsRecheck;
+    }
+
     /// Forgets that the task has landed as it is now. Returns whether it had.
     pub(super) fn forget_landing(&mut self) -> bool {
         let had_landed = self.landed_at().is_some();
@@ -198,6 +224,27 @@ impl TaskEntry {
     pub(super) fn awaits_review(&self) -> bool {
         (self.task.gates.review.is_some() || self.asks_to_change_checks())
             && self.progress.checks.acceptance == Acceptance::Checked
+            && !self.has_nothing_to_review()
+    }
+
+    /// Whether an author that was free to change nothing has done so. With `changes = "none"` or `run`, the reply is
+    /// the result, and is reviewed.
+    fn has_nothing_to_review(&self) -> bool {
+        let latest_work = self.progress.receipt_notes.latest_work.as_ref();
+        latest_work.is_some_and(|receipt| receipt.files.is_empty())
+            && self.task.spec.changes != ChangesPolicy::None
+            && !self.task.is_command()
+    }
+
+    /// Whether the task's `skip_if` must run before anything else. Work that has begun is never skipped.
+    pub(super) fn should_check_skip(&self) -> bool {
+        let progress = &self.progress;
+        self.task.gates.skip_if.is_some()
+            && progress.skip == SkipState::Untried
+            && progress.work.is_none()
+            && progress.commits.is_empty()
+            && progress.checks.broken.is_empty()
+            && !progress.landing.is_addition()
     }
 
     /// Whether the task's checked work changes the checks, so that a reviewer must agree to it.
@@ -205,13 +252,19 @@ impl TaskEntry {
         // A race's winner is reviewed as the task itself.
         self.task.gates.check_changes == CheckChangePolicy::Ask
             && self.task.parent_race().is_none()
-            && self.progress.receipt.as_ref().is_some_and(|it| it.changed_checks.is_some())
+            && (self.progress.receipt_notes.latest_work.as_ref())
+                .is_some_and(|it| it.changed_checks.is_some())
     }
 
     /// Handles an edit of the task's definition. Returns whether the task must be scheduled again.
     pub(super) fn apply_edit(&mut self, task: &Task) -> bool {
         let is_new_spec = self.task.spec.hash() != task.spec.hash();
         let is_landed = self.landed != LandedWork::Absent;
+        let is_new_skip = is_new_spec || self.task.gates.skip_if != task.gates.skip_if;
+        if is_new_skip && self.progress.skip == SkipState::Skipped {
+            self.reopen(true);
+            return true;
+        }
         let only_checks = self.task.differs_only_in_checks(task) && !task.has_parts();
         if only_checks && !is_landed && self.progress.recheck_finished_work() {
             return true;
@@ -224,6 +277,19 @@ impl TaskEntry {
             }
         }
         is_new_spec
+    }
+
+    /// Like [`Self::apply_edit`], for an item of a recurring run. One that was delivered is never done again. One that
+    /// failed, or had nothing to change, starts afresh with its new text.
+    pub(super) fn apply_edit_between_rounds(&mut self, task: &Task) -> bool {
+        if self.is_delivered() || self.phase() == TaskPhase::Dropped || !self.apply_edit(task) {
+            return false;
+        }
+        self.round_history.retried = 0;
+        if self.phase().has_ended() && self.task.spec.action != task.spec.action {
+            self.reopen(true);
+        }
+        true
     }
 
     /// Whether reports show this as a task. A group is shown as its items, and a race as one task.
@@ -253,13 +319,18 @@ impl TaskEntry {
             // If the work awaits a review, it was the reviewer that failed.
             _ => self.awaits_review(),
         };
+        if let Some(failure) = self.failure().cloned().filter(|_| !is_blameless)
+            && self.progress.landing == LandingHistory::Rebasing
+        {
+            return self.progress.retry_repair(&failure);
+        }
         match self.phase() {
             TaskPhase::Blocked => self.progress.reset_retries(),
             TaskPhase::Failed
                 if self.failure().is_some_and(|it| it.kind == FailureKind::Budget) => {}
             // The work was not at fault, so the task continues from where it stopped.
             TaskPhase::Failed if is_blameless => self.progress.dismiss_finding(),
-            TaskPhase::Failed => {
+            TaskPhase::Failed | TaskPhase::Dropped => {
                 self.progress.reject_work();
                 self.reopen(false);
             }
@@ -271,6 +342,12 @@ impl TaskEntry {
     pub(super) fn reopen(&mut self, from_tip: bool) {
         self.progress.reopen(from_tip || self.landed_at().is_some());
         self.landed = LandedWork::Absent;
+    }
+
+    /// Gives up any work that was to follow what the task has landed.
+    pub(super) fn keep_only_landed(&mut self, at: LogicalTime) {
+        self.progress.keep_only_landed();
+        self.mark_landed(at);
     }
 
     /// Prepares for more work in the same session, on top of all that has landed. Dependants are not redone.

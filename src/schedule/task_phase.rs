@@ -37,6 +37,8 @@ pub enum PhaseState {
         need: TaskId,
     },
     Cancelled,
+    /// A person has given the task up, and the run can succeed without it.
+    Dropped,
 }
 
 /// What a task waits for, and the id by which an answer names that request.
@@ -57,6 +59,6 @@ impl TaskPhase {
 
     /// Whether the task ended without landing, so that the tasks that need it are skipped.
     pub fn has_ended_unlanded(self) -> bool {
-        matches!(self, Self::Failed | Self::Skipped | Self::Cancelled)
+        matches!(self, Self::Failed | Self::Skipped | Self::Cancelled | Self::Dropped)
     }
 }

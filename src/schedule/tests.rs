@@ -132,7 +132,10 @@ impl Simulation {
                         SeatPurpose::Work if escalations > 0 => &spec.escalate[escalations - 1],
                         SeatPurpose::Work | SeatPurpose::Plan => &spec.agents,
                         SeatPurpose::Review => spec.reviewers(),
-                        SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::Consult => &[],
+                        SeatPurpose::List
+                        | SeatPurpose::Recheck
+                        | SeatPurpose::SkipCheck
+                        | SeatPurpose::Consult => &[],
                     };
                     assert!(
                         spec.gates.wait_for.iter().all(|name| self.schedule.has_signal(name)),
@@ -155,6 +158,11 @@ impl Simulation {
                     }
                     self.started.push(task.clone());
                     self.working.push((task, agent));
+                }
+                ScheduleCommand::RunHook(_)
+                | ScheduleCommand::Replay
+                | ScheduleCommand::MoveBranches => {
+                    unreachable!("these plans have no such hook, and are not rebased")
                 }
                 ScheduleCommand::Land { tasks } => {
                     assert!(self.landing.is_empty() && !self.checking_tip, "two landings at once");

@@ -161,7 +161,10 @@ impl Schedule {
         // Reviews and listings record no turns, so all their time in the seat counts as a turn.
         let has_turn = |entry: &TaskEntry| {
             entry.stopwatch.has_turn
-                || matches!(entry.duty, SeatPurpose::Review | SeatPurpose::List)
+                || matches!(
+                    entry.duty,
+                    SeatPurpose::Review | SeatPurpose::List | SeatPurpose::SkipCheck
+                )
         };
         if unblocked.clone().any(has_turn) {
             return self.timing.breakdown.agents += time;
@@ -171,7 +174,8 @@ impl Schedule {
             || matches!(self.final_check, FinalCheck::Running);
         let is_finishing = matches!(self.final_check, FinalCheck::Finished { .. })
             && !self.plan.deliver.on_finish.is_empty();
-        if !is_busy && (is_held || is_finishing || !queues.deliveries.is_empty()) {
+        let is_delivering = !queues.deliveries.is_empty() || self.hooks.is_running();
+        if !is_busy && (is_held || is_finishing || is_delivering) {
             self.timing.breakdown.waiting += time;
         } else {
             self.timing.count_as_overhead(interval);

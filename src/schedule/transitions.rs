@@ -154,6 +154,8 @@ impl Schedule {
             SeatPurpose::Recheck
         } else if entry.task.for_each.is_some() {
             SeatPurpose::List
+        } else if entry.should_check_skip() {
+            SeatPurpose::SkipCheck
         } else if entry.task.is_goal() {
             SeatPurpose::Plan
         } else if entry.awaits_review() {
@@ -171,7 +173,7 @@ impl Schedule {
             }
             SeatPurpose::Plan => entry.escalated_to().unwrap_or(self.plan.planners_of(&entry.task)),
             SeatPurpose::Review => entry.task.reviewers(),
-            SeatPurpose::List | SeatPurpose::Recheck => &[],
+            SeatPurpose::List | SeatPurpose::Recheck | SeatPurpose::SkipCheck => &[],
         }
     }
 

@@ -9,7 +9,9 @@ use anyhow::Result;
 use crate::daemon::{RunLimits, StartRun};
 use crate::event::Usage;
 use crate::plan;
-use crate::project::{Project, PromptRequest, plan_name_for, toml_string, toml_string_list};
+use crate::project::{
+    CleanOptions, Project, PromptRequest, plan_name_for, toml_string, toml_string_list,
+};
 use crate::report::RunView;
 use crate::runner::{self, Invocation, RunOutcome};
 
@@ -44,7 +46,7 @@ pub async fn draft_plan(
     };
     let ended = runner::run(project, &options, Invocation::local(view)).await?;
     let Some(tasks) = &ended.planned else { return Ok(Err(Box::new(ended))) };
-    project.clean(Some(&ended.status.id), true).await?;
+    project.clean(Some(&ended.status.id), CleanOptions { force: true, dry_run: false }).await?;
     if let Some((branch, base)) = ended.status.branch.as_ref().zip(ended.status.base.as_ref()) {
         project.require_repo()?.delete_branch(branch, base).await?;
     }

@@ -84,6 +84,15 @@ impl EventStore {
 
     /// Stores all of `events`, or none.
     pub fn append(&mut self, events: Vec<Event>) -> Result<Vec<EventRecord>> {
+        self.insert(events, false)
+    }
+
+    /// Replaces the whole record with `events`, or changes nothing. Their numbers go on from those that they replace.
+    pub fn restart(&mut self, events: Vec<Event>) -> Result<()> {
+        self.insert(events, true).map(drop)
+    }
+
+    fn insert(&mut self, events: Vec<Event>, replaces_all: bool) -> Result<Vec<EventRecord>> {
         let at = Timestamp::from_millisecond(Timestamp::now().as_millisecond())?;
         let transaction =
             self.database.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
@@ -97,6 +106,10 @@ impl EventStore {
                 .prepare_cached("INSERT INTO events (at, task, body) VALUES (?, ?, ?)")?;
             let seq = insert.insert(params![at.as_millisecond(), task, body])?;
             records.push(EventRecord { seq: seq.try_into()?, at, event });
+        }
+        if let Some(first) = records.first().filter(|_| replaces_all) {
+            transaction.execute("DELETE FROM events WHERE seq < ?", [i64::try_from(first.seq)?])?;
+            transaction.execute("DELETE FROM checkpoint", [])?;
         }
         transaction.commit()?;
         Ok(records)
@@ -112,12 +125,15 @@ impl EventStore {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// Makes `rows` the end of the record, in place of any events from the first of them on.
-    pub(super) fn replace_tail(&mut self, rows: &[EventRow]) -> Result<()> {
+    /// Makes `rows` the end of the record, in place of any events from the first of them on. Events before `start` are
+    /// those of an earlier round, and are removed.
+    pub(super) fn replace_tail(&mut self, rows: &[EventRow], start: i64) -> Result<()> {
         let Some(first) = rows.first() else { return Ok(()) };
         let transaction = self.database.transaction()?;
-        transaction.execute("DELETE FROM events WHERE seq >= ?", [first.seq])?;
-        transaction.execute("DELETE FROM checkpoint WHERE seq >= ?", [first.seq])?;
+        for table in ["events", "checkpoint"] {
+            let delete = format!("DELETE FROM {table} WHERE seq >= ? OR seq < ?");
+            transaction.execute(&delete, [first.seq, start])?;
+        }
         for EventRow { seq, at, task, body } in rows {
             transaction
                 .prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?)")?

@@ -9,6 +9,7 @@ mod private_files;
 mod run_dir;
 mod run_lock;
 mod search_index;
+mod state_ref;
 mod task_durations;
 
 pub use event_store::EventStore;

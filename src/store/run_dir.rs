@@ -57,7 +57,12 @@ impl RunDir {
 
     /// The log of what a task was told, did and replied, and of the output of its checks.
     pub fn task_log(&self, task: &TaskId) -> PathBuf {
-        self.path.join("tasks").join(task.escaped()).join("log")
+        self.task_logs().join(task.escaped()).join("log")
+    }
+
+    /// The folder that has a folder of logs for each task.
+    pub fn task_logs(&self) -> PathBuf {
+        self.path.join("tasks")
     }
 
     pub fn transcript(&self, task: &TaskId) -> PathBuf {
@@ -69,7 +74,7 @@ impl RunDir {
         self.path.join("merge.log")
     }
 
-    /// The output of `on_task` and `on_finish`.
+    /// The output of the commands of `[deliver]`.
     pub fn delivery_log(&self) -> PathBuf {
         self.path.join("deliver.log")
     }

@@ -18,7 +18,7 @@ fn example(path: &str) -> PathBuf {
 fn project(name: &str, script: &str, tools: &[(&str, &str)]) -> Project {
     let project = Project::new();
     let plan = fs::read_to_string(example(name).join("plan.toml")).unwrap();
-    assert!(plan.lines().count() < 40);
+    assert!(plan.lines().count() < 60);
     let agent = |name| format!("[agents.{name}]\npreset = 'scripted'\nscript = 'script.toml'\n");
     project
         .plan(&plan)
@@ -120,9 +120,9 @@ fn each_issue_whose_fix_is_proved_gets_one_pull_request() {
     ];
     let gh = r#"case "$1 $2" in
         "issue list") cat "$NOTES/issues" ;;
-        "pr view") exit 1 ;;
-        "pr create") git -C ../origin rev-parse --verify "$5" && grep "failed without the fix" "$9" &&
-            echo "$7" >> "$NOTES/pulls" ;;
+        "api "*state=all*) echo 0 ;;
+        "pr create") git -C ../origin rev-parse --verify "$5" && test "$7" = main && grep "failed without the fix" "${11}" &&
+            echo "$9" >> "$NOTES/pulls" ;;
         esac"#;
     let pytest = "for test in tests/*.sh; do sh $test || exit 1; done";
     let project = project("issues", &script.concat(), &[("gh", gh), ("pytest", pytest)]);
@@ -133,11 +133,10 @@ fn each_issue_whose_fix_is_proved_gets_one_pull_request() {
     ]);
     project.commit("tests/old.sh", "true").beside("notes/issues", &issues.to_string());
     run(&project).expect(1).says("passes without the fix");
-    run(&project).expect(1);
+    run(&project).expect(0).says("Failed in an earlier round");
     let pulls = ["Fix #7: Crash on start", "Fix #8: `$(exit 1)` in \"names\""];
     assert_eq!(sorted(project.note("pulls")), pulls);
-    let branch = project.task("fix[8]")["branch"].as_str().unwrap().to_owned();
-    assert_eq!(project.git(&["diff", "--name-only", "main", &branch]), "fixed-8\ntests/8.sh");
+    assert_eq!(project.git(&["diff", "--name-only", "main", "fix/issue-8"]), "fixed-8\ntests/8.sh");
 }
 
 #[test]

@@ -36,6 +36,11 @@ pub fn turn(task: &str, when: &str, command: &str) -> String {
     )
 }
 
+/// Like [`turn`], and it is noted in `$NOTES/turns`.
+pub fn noted_turn(task: &str, when: &str, command: &str) -> String {
+    turn(task, when, &format!("echo \"$TASK\" >> $NOTES/turns; {command}"))
+}
+
 impl Project {
     /// Starts the run, and waits until something in it has reached [`hold`].
     #[track_caller]
@@ -77,6 +82,23 @@ impl Project {
     #[track_caller]
     pub fn sh(&self, command: &str) -> String {
         self.spawn(self.command("sh").args(["-ec", command])).finish().expect(0).stdout
+    }
+
+    /// The tasks that have noted a turn in `$NOTES/turns` since this was last called, sorted.
+    pub fn take_turns(&self) -> Vec<String> {
+        let turns = sorted(self.note("turns"));
+        self.beside("notes/turns", "");
+        turns
+    }
+
+    /// Adds a bare repository beside the project as the remote `origin`, with `main` in it.
+    pub fn add_origin(&self) -> &Self {
+        self.sh("git clone -q --bare . ../origin; git remote add origin ../origin; git fetch -q");
+        self
+    }
+
+    pub fn tip(&self, revision: &str) -> String {
+        self.git(&["rev-parse", "--verify", revision])
     }
 
     /// A file in the latest saved work of a task.

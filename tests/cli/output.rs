@@ -287,6 +287,7 @@ fn clean_removes_only_what_is_ours_and_unlanded_work_only_by_force() {
     project.git(&["worktree", "add", "--quiet", "--detach", "../mine"]);
     let refs = || project.git(&["for-each-ref", "--format=%(refname)"]);
 
+    project.git(&["merge", "--quiet", "orchestrate/r2"]);
     project.orchestrate(&["clean"]).expect(0).says("removed r2").says("kept r").says("--force");
     assert!(refs().contains("_work/r/a/1") && !refs().contains("_work/r2"), "{}", refs());
     assert_eq!(project.status()["status"], "failed");

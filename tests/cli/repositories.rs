@@ -52,7 +52,7 @@ fn a_run_works_in_any_state_of_the_repository_and_leaves_it_alone() {
         &format!("{diverge}; ! git rebase other"),
         "git switch -q --detach",
         "touch .git/index.lock .git/config.lock",
-        "git config commit.gpgSign true; git config gpg.program false",
+        "git config tag.gpgSign true; git config push.gpgSign true; git config gpg.program false",
         "rm ~/.gitconfig; git config user.useConfigOnly true",
         "git config core.autocrlf true; git config core.safecrlf true",
         "git config color.ui always; git config log.showSignature true; git config diff.external false

@@ -251,7 +251,7 @@ fn the_first_to_pass_wins_a_race_and_the_loser_is_stopped_with_its_work_kept() {
     assert_eq!(project.status()["tasks"].as_array().unwrap().len(), 1);
     assert_eq!(kept_work(&project), ["hare", "tortoise"]);
     project.assert_nothing_is_left();
-    project.orchestrate(&["clean"]).expect(0).says("removed r");
+    project.orchestrate(&["clean", "r"]).expect(0).says("removed r");
 }
 
 #[test]

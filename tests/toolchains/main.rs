@@ -10,8 +10,10 @@ mod support;
 
 mod cheats;
 mod checkout;
+mod delivery;
 mod honest;
 mod machine;
+mod nights;
 mod red_tests;
 mod rig;
 mod runners;

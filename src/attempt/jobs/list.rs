@@ -12,7 +12,8 @@ use crate::plan::{self, ItemSource, TaskParts};
 
 pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
     let task = attempt.task;
-    let source = &task.for_each.as_ref().expect("only a group lists items").source;
+    let for_each = task.for_each.as_ref().expect("only a group lists items");
+    let source = &for_each.source;
     // A command with no `needs` sees no agent's work, so it needs no sandbox.
     let lists_on_base = matches!(source, ItemSource::Command(_)) && task.spec.needs.is_empty();
     let start = if lists_on_base { StartingPoint::RunBase } else { StartingPoint::Tip };
@@ -21,7 +22,7 @@ pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
     attempt.report_activity("listing the items");
     let config_error =
         |problem: String| AttemptError::Fatal(Failure::new(FailureKind::Config, problem));
-    let items = match source {
+    let mut items = match source {
         ItemSource::List(items) => items.clone(),
         ItemSource::Glob(globs) => {
             let globs = Globs::new(globs);
@@ -42,6 +43,9 @@ pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
                 .map_err(|problem| config_error(format!("`for_each`: {problem}")))?
         }
     };
+    if let Some(key) = for_each.key.as_ref().filter(|_| attempt.assignment.is_recurring) {
+        plan::drop_unlisted_needs(&mut items, key);
+    }
     plan::item_tasks(task, &items, &attempt.assignment.vars).map_err(config_error)?;
     Ok(AttemptOutcome::Split(TaskParts::Items(items)))
 }

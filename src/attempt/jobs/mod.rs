@@ -7,3 +7,4 @@ pub mod list;
 pub mod plan;
 pub mod recheck;
 pub mod review;
+pub mod skip_check;

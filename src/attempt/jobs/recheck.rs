@@ -39,7 +39,7 @@ async fn check_tip(attempt: &Attempt<'_>) -> Result<(), AttemptError> {
         return Err(AttemptError::Finding(Failure::new(FailureKind::Check, message)));
     }
     let tip = attempt.base();
-    let checks: Vec<_> = attempt.task.checks().collect();
+    let checks: Vec<_> = attempt.task.checks_for(attempt.progress.may_have_changes()).collect();
     let verdicts = verify::run_checks(attempt, CheckPlace::Seat, tip.as_ref(), &checks).await?;
     verify::require_pass(attempt, &verdicts, tip.as_ref()).await
 }

@@ -59,7 +59,7 @@ async fn review_prompt(
         .zip(attempt.progress.work.as_ref())
         .expect("reviewed work is in git");
     let diff = git_base.repo.diff_excerpt(&work.base, &work.commit).await?;
-    let receipt = attempt.assignment.progress.receipt.as_ref();
+    let receipt = attempt.assignment.progress.receipt_notes.latest_work.as_ref();
     let changed_checks = receipt.and_then(|receipt| receipt.changed_checks.as_ref());
     let instructions =
         attempt.seat.agent_pool().and_then(|agent_pool| agent_pool.agent.instructions.clone());
@@ -90,6 +90,10 @@ async fn review_prompt(
                 .iter()
                 .filter(|entry| entry.voice != MessageAuthority::Mail),
         ),
+        section(
+            "What earlier reviews asked for",
+            objections_text(&attempt.assignment.progress.objections),
+        ),
         section("The author's receipt", receipt.map(ToString::to_string)),
         section("It changes the checks", changed_checks.map(|_| CHANGED_CHECKS.to_owned())),
         section(
@@ -99,6 +103,15 @@ async fn review_prompt(
         Some(HOW_TO_ANSWER.to_owned()),
     ];
     Ok(sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+fn objections_text(objections: &[Failure]) -> Option<String> {
+    let intro = "The author has worked on since. Check that these points are met, and do not ask for \
+                 what they ruled out.";
+    let quoted =
+        objections.iter().map(|objection| text::prefix_lines("> ", &objection.to_string()));
+    (!objections.is_empty())
+        .then(|| quoted.fold(intro.to_owned(), |all, it| format!("{all}\n\n{it}")))
 }
 
 /// Turns the reviewer's reply into the review's outcome. A reply with no verdict is a finding, never an approval.

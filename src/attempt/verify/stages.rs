@@ -17,7 +17,6 @@ use crate::sandbox::ProcessRole;
 use crate::text;
 use crate::workspace::Workspace;
 
-const MAX_FILES_LISTED: usize = 100;
 /// How often the files that a check rewrites are added to the work. A formatter and a hook that fixes files may each
 /// need a round. A check that still rewrites files after that would never stop.
 const MAX_REWRITES: usize = 3;
@@ -28,8 +27,10 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
     let (mut files, mut passed) = check_until_stable(attempt).await?;
     let (mut proved_by, mut changed_checks) = (None, None);
     if let Some(commit) = attempt.work_commit() {
-        check_without_ignored_files(attempt, &commit).await?;
-        proved_by = prove(attempt, &commit, &files).await?;
+        check_without_ignored_files(attempt, &commit, &passed).await?;
+        if has_changes(attempt, &files) {
+            proved_by = prove(attempt, &commit, &files).await?;
+        }
         // A check that this task broke in a clean worktree must now pass in a clean one.
         let broken: Vec<_> = attempt
             .progress
@@ -47,8 +48,8 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
     }
     warn_of_unnamed_tests(attempt, &passed).await;
 
-    let more_files = files.len().saturating_sub(MAX_FILES_LISTED);
-    files.truncate(MAX_FILES_LISTED);
+    let more_files = files.len().saturating_sub(Receipt::MAX_FILES);
+    files.truncate(Receipt::MAX_FILES);
     let read_first = task.spec.read_first.iter().filter(|_| !task.is_command());
     Ok(Receipt {
         files,
@@ -63,6 +64,11 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
             .collect(),
         ..reply::parse_receipt(&attempt.progress.replies(), task)
     })
+}
+
+/// Whether the task has changed anything, in the `files` of this work or in what it has landed.
+fn has_changes(attempt: &Attempt<'_>, files: &[String]) -> bool {
+    !files.is_empty() || !attempt.progress.commits.is_empty()
 }
 
 /// The receipt's record of the sandbox policy and the hosts. `None` if the task is not sandboxed.
@@ -91,10 +97,10 @@ fn sandbox_record(attempt: &Attempt<'_>) -> Option<SandboxRecord> {
 async fn check_until_stable(
     attempt: &mut Attempt<'_>,
 ) -> Result<(Vec<String>, Vec<CheckVerdict>), AttemptError> {
-    let own: Vec<_> = attempt.task.checks().collect();
     let mut rewrites: Vec<Failure> = Vec::new();
     loop {
         let (files, commit) = (snapshot::changed_files(attempt).await?, attempt.work_commit());
+        let own: Vec<_> = attempt.task.checks_for(has_changes(attempt, &files)).collect();
         audit(attempt, commit.as_ref(), &files).await.map_err(|error| {
             match (error, rewrites.last()) {
                 (AttemptError::Finding(failure), Some(rewrite)) => AttemptError::Finding(Failure {
@@ -159,8 +165,9 @@ async fn replace_work(attempt: &mut Attempt<'_>, tree: &Oid) -> Result<(), Attem
 async fn check_without_ignored_files(
     attempt: &Attempt<'_>,
     commit: &Oid,
+    passed: &[CheckVerdict],
 ) -> Result<(), AttemptError> {
-    let checks: Vec<_> = attempt.task.checks().collect();
+    let checks: Vec<_> = passed.iter().map(|verdict| verdict.check.clone()).collect();
     let Some(git_base) = attempt.git_base.as_ref().filter(|_| !checks.is_empty()) else {
         return Ok(());
     };

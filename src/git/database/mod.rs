@@ -32,6 +32,7 @@ pub(in crate::git) struct ObjectDatabase {
     temp_dir: PathBuf,
     cache: Mutex<ObjectCache>,
     pub identity: OnceCell<CommitIdentity>,
+    pub signs_commits: OnceCell<bool>,
 }
 
 /// The first line of a reply from `git cat-file`.
@@ -55,6 +56,7 @@ impl ObjectDatabase {
             temp_dir: common_dir.join("objects"),
             cache: Mutex::default(),
             identity: OnceCell::new(),
+            signs_commits: OnceCell::new(),
         }
     }
 

@@ -9,7 +9,7 @@ use crate::ids::TaskId;
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
-use crate::project::{Project, last_review_round, load_schedule, load_status, open_store};
+use crate::project::{Project, last_review_round, load_schedule, open_store, schedule_and_status};
 use crate::report::{Graph, RunListing, StatusReport};
 use crate::store::RunDir;
 use crate::text;
@@ -30,7 +30,10 @@ impl Operation for GetStatus {
     type Output = StatusReport;
 
     async fn perform(self, context: &OpContext) -> OpResult<StatusReport> {
-        Ok(load_status(&context.find_run(self.run.as_deref())?)?)
+        let (schedule, status) = schedule_and_status(&context.find_run(self.run.as_deref())?)?;
+        // The record can be read even where git cannot compare the branches.
+        let moved_base = context.project.moved_base(&schedule).await.unwrap_or_default();
+        Ok(StatusReport { moved_base, ..status })
     }
 }
 

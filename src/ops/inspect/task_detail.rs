@@ -67,7 +67,7 @@ impl Operation for GetTask {
             }
         })?;
         let TaskEntry { task, progress, .. } = find_task_entry(&schedule, &self.task)?;
-        let status = status.tasks.into_iter().find(|it| it.id == task.id);
+        let status = status.into_all_tasks().find(|it| it.id == task.id);
         Ok(TaskDetail {
             status: status.context("that is a group; name one of its items")?,
             title: task.commit_subject(),

@@ -56,9 +56,9 @@ impl Operation for Capture {
         let live_activity = fetch_activity(&run).await;
         let schedule = load_schedule(&run)?;
         let id = find_task_entry(&schedule, &self.task)?.task.public_id();
-        let tasks = StatusReport::of(&schedule, &run, RunOwner::of(&run).is_some()).tasks;
+        let mut tasks =
+            StatusReport::of(&schedule, &run, RunOwner::of(&run).is_some()).into_all_tasks();
         let task = tasks
-            .into_iter()
             .find(|task| task.id == *id)
             .context("a group has no agent; name one of its items")?;
         let mut remarks = VecDeque::new();

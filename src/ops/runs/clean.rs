@@ -7,16 +7,19 @@ use crate::daemon::parse_run_id;
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
+use crate::project::CleanOptions;
 use crate::store::RunDir;
 
 /// Remove the worktrees, work refs and records of finished runs; branches stay
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CleanRuns {
-    /// [default: every run]
+    /// [default: every run whose branches are merged or deleted]
     pub run: Option<String>,
     /// Also remove paused runs, and work that has not landed. With no run named, also the project's caches and learned hosts
     pub force: bool,
+    /// Only say what would be removed
+    pub dry_run: bool,
 }
 
 #[derive(Serialize)]
@@ -32,7 +35,8 @@ impl Operation for CleanRuns {
 
     async fn perform(self, context: &OpContext) -> OpResult<CleanReport> {
         let run = self.run.as_deref().map(parse_run_id).transpose()?;
-        let lines = context.project.clean(run.as_ref(), self.force).await?;
+        let options = CleanOptions { force: self.force, dry_run: self.dry_run };
+        let lines = context.project.clean(run.as_ref(), options).await?;
         RunDir::notify_daemon(&context.project.data_dir);
         Ok(CleanReport { lines })
     }

@@ -221,6 +221,9 @@ impl Operation for SendSignal {
 pub struct Cancel {
     pub run: Option<String>,
     pub task: Option<String>,
+    /// Give the task up, also one that has failed, so that the run can succeed without it
+    #[serde(default)]
+    pub drop: bool,
 }
 
 impl Operation for Cancel {
@@ -229,10 +232,20 @@ impl Operation for Cancel {
     type Output = ControlOutcome;
 
     async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
-        let request = ControlRequest::Cancel { task: self.task.as_deref().map(TaskId::new) };
+        ensure_valid!(
+            !self.drop || self.task.is_some(),
+            "only a task can be dropped\nhint: name one"
+        );
+        let request = match self.task.as_deref().map(TaskId::new) {
+            Some(task) if self.drop => ControlRequest::Drop { task },
+            task => ControlRequest::Cancel { task },
+        };
         let outcome = send_decision(context, self.run.as_deref(), request, String::new()).await?;
         let ControlOutcome { run, status, .. } = &outcome;
         let message = match self.task {
+            Some(task) if self.drop => {
+                format!("Task {task} of run {run} is dropped; its work is kept.")
+            }
             Some(task) => format!("Task {task} of run {run} is cancelled; its work is kept."),
             None if *status == RunStatus::Running => format!("Run {run} is still stopping."),
             None => format!("Run {run} is {}; its work is kept.", status.name()),

@@ -1,4 +1,4 @@
-//! The `run_start`, `run_resume` and `plans` operations. The run goes on without its caller, in the daemon or in a
+//! The `run_start`, `run_resume`, `run_rebase` and `plans` operations. The run goes on without its caller, in the daemon or in a
 //! process of its own.
 
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon::{ResumeRun, StartRequest, StartRun, parse_run_id};
+use crate::daemon::{RebaseRun, ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
@@ -72,6 +72,20 @@ impl Operation for ResumeRun {
             warnings,
             ..RunAccepted::new(context.start_in_background(request).await?)
         })
+    }
+}
+
+impl Operation for RebaseRun {
+    const NAME: &str = "run_rebase";
+    const ACCESS: OpAccess = OpAccess::Control;
+    type Output = RunAccepted;
+
+    async fn perform(self, context: &OpContext) -> OpResult<RunAccepted> {
+        let run = Some(context.find_run(self.run.as_deref())?.id.to_string());
+        context
+            .start_in_background(StartRequest::Rebase(Self { run, ..self }))
+            .await
+            .map(RunAccepted::new)
     }
 }
 

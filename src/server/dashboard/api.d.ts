@@ -334,6 +334,13 @@ declare namespace Api {
     items: Array<QueueItem>;
   };
 
+  type RebaseStatus = {
+    onto: Oid;
+    commits: number;
+    replayed: number;
+    failure: Failure | null;
+  };
+
   type Receipt = {
     summary: string;
     files: Array<string>;
@@ -343,6 +350,7 @@ declare namespace Api {
     claims: Array<string>;
     proved_by: string | null;
     approved_by: string | null;
+    skipped_by?: string;
     pointers: Array<[string, boolean]>;
     changed_checks?: ChangedChecks;
     known_failures?: Array<string>;
@@ -438,7 +446,7 @@ declare namespace Api {
     refused_hosts: Array<string>;
   };
 
-  type SeatPurpose = "work" | "list" | "plan" | "review" | "recheck" | "consult";
+  type SeatPurpose = "work" | "list" | "plan" | "review" | "recheck" | "skip_check" | "consult";
 
   type SeatSpan = {
     task: TaskId;
@@ -501,6 +509,10 @@ declare namespace Api {
     queue: Array<QueueItem>;
     started_by: string | null;
     tasks: Array<TaskStatus>;
+    round: number | null;
+    earlier_tasks: Array<TaskStatus>;
+    rebase: RebaseStatus | null;
+    moved_base: string | null;
     time: TimeBreakdown;
     critical_path: Array<CriticalPathStep>;
     tokens: number | null;
@@ -560,7 +572,7 @@ declare namespace Api {
 
   type TaskId = string;
 
-  type TaskState = "pending" | "running" | "waiting" | "done" | "failed" | "blocked" | "skipped" | "cancelled";
+  type TaskState = "pending" | "running" | "waiting" | "done" | "failed" | "blocked" | "skipped" | "cancelled" | "dropped";
 
   type TaskStatus = {
     id: TaskId;
