@@ -32,10 +32,10 @@ pub struct ResumeCheck {
     pub used_up_budget: Option<String>,
     /// The tasks that would fail again at once, on their own `budget`.
     pub tasks_over_budget: Vec<TaskId>,
+    /// Whether the run is going. It cannot be rebased then.
+    pub is_live: bool,
     #[serde(skip)]
     rerun_command: String,
-    #[serde(skip)]
-    is_live: bool,
 }
 
 /// How the plan's file compares with the plan that the run has.

@@ -39,6 +39,7 @@ fn generate() -> String {
         types.answer::<ops::GetTask>(),
         types.answer::<ops::GetLog>(),
         types.answer::<ops::CheckResume>(),
+        types.answer::<ops::GetStatus>(),
         types.answer::<ops::GetDiff>(),
         types.answer::<ops::GetTimeline>(),
         types.answer::<ops::GetResults>(),

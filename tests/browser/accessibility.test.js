@@ -112,6 +112,9 @@ test("pages with nothing in them are accessible", async (t) => {
     ["results", "runs/r1/results", ".branch"],
     ["review", "review/r1/a", "text=No receipt yet"],
   ]);
+  await project.call("cancel");
+  project.commit("more.txt", "more");
+  await checkViews(page, "empty", [["rebase", "runs/r1", "text=main has new commits", "Rebase"]]);
   await press(page, "Sign out");
   await sees(page, "Token");
   assert.deepEqual(await faultsOf(page, "empty-sign-in"), []);

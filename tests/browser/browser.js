@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
@@ -12,6 +13,15 @@ import { chromium } from "playwright-core";
 /** Reached only by a test that is about to fail. */
 export const PATIENCE_MS = 60_000;
 const SOURCES = fileURLToPath(new URL("../../src/server/dashboard", import.meta.url));
+
+/** @param {string} what @param {() => boolean | Promise<boolean>} holds */
+export async function until(what, holds) {
+  const deadline = Date.now() + PATIENCE_MS;
+  while (!(await holds())) {
+    assert(Date.now() < deadline, `gave up waiting until ${what}`);
+    await setTimeout(50);
+  }
+}
 
 export function launch() {
   const candidates = (process.env.PATH ?? "").split(delimiter).map((dir) => join(dir, "chromium"));

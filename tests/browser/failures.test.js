@@ -16,6 +16,7 @@ test("a failed check shows its failure, its row opens its output, and the log op
   });
   await startRun(project, page, "?task=a&pane=checks");
   await sees(page.locator(".task-head"), "not ok 11 - adds");
+  assert.doesNotMatch(await page.locator(".task-head").innerText(), /^ok 1$/m);
   const row = page.locator(".task details", { has: page.getByLabel("failed") }).first();
   await row.locator("summary").click();
   await sees(row, "not ok 11 - adds");

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { until } from "./browser.js";
 import { node, open, press, runIs, sees, startRun } from "./rig.js";
 
 /** @import { Page } from "playwright-core" */
@@ -99,3 +100,58 @@ for (const [screen, viewport] of Object.entries({
     await focusIsInThePage(page);
   });
 }
+
+test("a check that is mended on the base reaches the run through a rebase", async (t) => {
+  const { project, page } = await open(t, {
+    "check.sh": "false",
+    "plan.toml": `[tasks]\ngood.run = "touch good"\nbad = { run = "sh check.sh && touch bad", retries = 0 }`,
+  });
+  await startRun(project, page);
+  await runIs(page, "Failed");
+  project.commit("check.sh", "true");
+  await press(page, "Retry");
+  const dialog = page.getByRole("dialog", { name: "The base has changed" });
+  assert(await dialog.getByLabel("Rebase the run onto main first").isChecked());
+  await press(dialog, "Continue");
+  await runIs(page, "Done");
+  assert.equal(project.git("diff", "--name-only", "main", "orchestrate/r1"), "bad\ngood");
+});
+
+test("a rebase is started, seen to be stuck, given up, and done onto another base", async (t) => {
+  const { project, page } = await open(t, {
+    "plan.toml": `[tasks.a]\nrun = "touch made"\nverify = "test ! -f poison"\nretries = 0`,
+  });
+  await startRun(project, page);
+  await runIs(page, "Done");
+  project.commit("harmless", ".");
+  project.git("branch", "stable");
+  project.commit("poison", ".");
+  await page.reload();
+  await sees(page, "main has new commits");
+  const rebase = async (/** @type {string} */ onto) => {
+    await press(page, "Rebase");
+    await page.getByLabel("New base").fill(onto);
+    await page.keyboard.press("Enter");
+  };
+
+  await rebase("");
+  await sees(page, "has not finished, so no branch has moved");
+  await press(page, "Give up");
+  await press(page, "Give it up");
+  await runIs(page, "Done");
+  await rebase("stable");
+  await until(
+    "the branch has moved",
+    () => project.git("rev-parse", "orchestrate/r1~") === project.git("rev-parse", "stable"),
+  );
+});
+
+test("a failed task is dropped, and the run succeeds without it", async (t) => {
+  const { project, page } = await open(t, { "plan.toml": planWith("false") });
+  await startRun(project, page, "?task=bad");
+  await runIs(page, "Failed");
+  await press(page, "Drop task");
+  await press(page, "Drop the task");
+  await node(page, "bad", "dropped").waitFor();
+  await runIs(page, "Done");
+});

@@ -26,9 +26,11 @@ test("an agent's card counts a run that a terminal owns", async (t) => {
   await visit(page, "Agents");
   const run = project.orchestrate("run", "plan.toml");
   const card = page.getByRole("article", { name: "scripted" });
-  await sees(card, "Busy in a terminal's run");
-  project.release("a");
-  await run;
+  // The run would otherwise outlive a test that fails.
+  await sees(card, "Busy in a terminal's run").finally(() => {
+    project.release("a");
+    return run;
+  });
   await sees(card, "$1.25");
 });
 

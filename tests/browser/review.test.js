@@ -101,4 +101,10 @@ test("after a follow-up, a task's diff, receipt and results cover all of its wor
   await runIs(page, "Done");
   await reads(panel.locator("summary b"), ["early.txt", "both.txt"]);
   await sees(page.locator(".branch"), "orchestrate-task/r1/a");
+  await sees(
+    page.getByRole("article", { name: "Summary" }),
+    /both\.txt.*early\.txt|early\.txt.*both\.txt/,
+  );
+  await visit(panel, "Receipt");
+  await reads(panel.locator("[data-key=Files] li"), ["both.txt", "early.txt"]);
 });

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { after, before } from "node:test";
 import { isDeepStrictEqual } from "node:util";
-import { launch, newPage, PATIENCE_MS } from "./browser.js";
+import { launch, newPage, PATIENCE_MS, until } from "./browser.js";
 import { Project } from "./project.js";
 
 /** @import { TestContext } from "node:test" */
@@ -71,10 +71,9 @@ export function sees(within, text) {
 /** Waits until the locator matches exactly these texts, in this order.
  * @param {Locator} locator @param {string[]} texts */
 export async function reads(locator, texts) {
-  const deadline = Date.now() + PATIENCE_MS;
-  while (Date.now() < deadline && !isDeepStrictEqual(await locator.allTextContents(), texts)) {
-    await locator.page().evaluate(() => new Promise(requestAnimationFrame));
-  }
+  const matches = async () => isDeepStrictEqual(await locator.allTextContents(), texts);
+  // The assertion below says better what differs.
+  await until("the texts match", matches).catch(() => {});
   assert.deepEqual(await locator.allTextContents(), texts);
 }
 

@@ -1,8 +1,6 @@
 // A run with something on every page, in ordinary or in very long words.
 
-import assert from "node:assert/strict";
-import { setTimeout } from "node:timers/promises";
-import { PATIENCE_MS } from "./browser.js";
+import { until } from "./browser.js";
 import { hold } from "./project.js";
 
 /** @import { Project } from "./project.js" */
@@ -57,17 +55,12 @@ export function filesOf({ name, folder, text }) {
 export async function fill(project, { name, folder, text }) {
   const run = `${name}-1`;
   await project.call("run_start", { plan: "plan.toml", id: run });
-  const deadline = Date.now() + PATIENCE_MS;
-  for (let states = ""; states !== "blocked done failed failed pending running waiting"; ) {
-    assert(Date.now() < deadline, `the tasks are ${states}`);
-    await setTimeout(100);
+  await until("the run has settled", async () => {
     /** @type {{tasks: Api.TaskStatus[]}} */
     const { tasks } = await project.call("status", { run });
-    states = tasks
-      .map((task) => task.status)
-      .sort()
-      .join(" ");
-  }
+    const states = tasks.map((task) => task.status).sort();
+    return states.join(" ") === "blocked done failed failed pending running waiting";
+  });
   await project.call("send", { run, task: "working", text });
   await project.call("mail_send", {
     run,

@@ -13,6 +13,7 @@ declare namespace Api {
     task: TaskDetail;
     log: RunLogTails;
     resume_check: ResumeCheck;
+    status: StatusReport;
     diff: RunDiff;
     timeline: Timeline;
     results: RunResults;
@@ -388,6 +389,7 @@ declare namespace Api {
     moved_base: string | null;
     used_up_budget: string | null;
     tasks_over_budget: Array<TaskId>;
+    is_live: boolean;
   };
 
   type RunAccepted = {

@@ -13,6 +13,7 @@ const PATHS = {
   blocked: `${RING}M8 5v3.5M8 10.9v.1`,
   skipped: `${RING}M5.5 8h5`,
   cancelled: `${RING}M3.8 12.2l8.4-8.4`,
+  dropped: `${RING}M8 5v6M5.5 8.5 8 11l2.5-2.5`,
   runs: "M6 2h4v3.5H6zM1.5 10.5h4V14h-4zM10.5 10.5h4V14h-4zM8 5.5V8M3.5 10.5V8h9v2.5",
   inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 1.7h3l1-1.7H14",
   agents:

@@ -5,6 +5,7 @@ import { h } from "../common/dom.js";
 import { capitalized } from "../common/format.js";
 import { openFormDialog, perform, toast, toastResult } from "../common/overlays.js";
 import { choice, diagnostic } from "../common/widgets.js";
+import { awaitRebase } from "./rebase.js";
 
 /** @import { Connection } from "../common/connection.js" */
 
@@ -24,18 +25,27 @@ export async function goOn(connection, run, method, more) {
   if (!isPlanChanged && !check.moved_base) return perform(connection, method, params, success);
 
   const title = isPlanChanged ? "The plan has changed" : "The base has changed";
-  openFormDialog(title, "Continue", explain(run, check), async ({ plan }) => {
+  const proceed = async (/** @type {string | undefined} */ plan) => {
     const outcome = await (plan === "edited"
       ? connection.mutate("run_reload", { run })
       : connection.mutate(method, params));
     // The dialog has told of the changes already, and only a budget is still worth a warning.
     const isHeldUp = check.used_up_budget || check.tasks_over_budget.length;
     toastResult(isHeldUp ? outcome : { ...outcome, warnings: undefined }, success);
+  };
+  openFormDialog(title, "Continue", explain(run, check), async ({ plan, base }) => {
+    if (base !== "rebase") return proceed(plan);
+    await connection.mutate("run_rebase", { run });
+    toast("done", `Run ${run} is being rebased.`, "Keep this tab open, and it goes on after that.");
+    // A rebase can take long, so the dialog does not wait for it.
+    awaitRebase(connection, run)
+      .then(async (hasMoved) => hasMoved && proceed(plan))
+      .catch((error) => toast("failed", toApiError(error).message));
   });
 }
 
 /** @param {string} run @param {Api.ResumeCheck} check */
-function explain(run, { plan, plan_file, plan_problem, moved_base, used_up_budget }) {
+function explain(run, { plan, plan_file, plan_problem, moved_base, used_up_budget, is_live }) {
   const effect = `Changed tasks are done again, and all that failed get fresh attempts.
     If the run is going, it stops for a moment, and its tasks keep their work.`;
   return [
@@ -47,13 +57,18 @@ function explain(run, { plan, plan_file, plan_problem, moved_base, used_up_budge
     plan === "edited" && h("small", {}, effect),
     plan_problem && h("p", "words", `${plan_file} has a mistake, so the run keeps its old plan.`),
     plan_problem && h("div", { class: "notice", "data-state": "failed" }, diagnostic(plan_problem)),
-    moved_base &&
-      h(
-        "p",
-        "words",
-        `${moved_base} has new commits, which this run's tasks and checks do not see.`,
-      ),
+    moved_base && baseChoice(moved_base, is_live),
     used_up_budget &&
       h("p", { class: "notice words", "data-state": "waiting" }, capitalized(used_up_budget)),
   ];
+}
+
+/** @param {string} base @param {boolean} isLive */
+function baseChoice(base, isLive) {
+  const news = `${base} has new commits, which this run's tasks and checks do not see.`;
+  if (isLive) return h("p", "words", `${news} You can rebase the run once it has stopped.`);
+  return choice("base", news, [
+    ["rebase", `Rebase the run onto ${base} first`],
+    ["old", "Keep the old base"],
+  ]);
 }

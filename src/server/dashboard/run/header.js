@@ -2,21 +2,34 @@
 
 import { every, h, oncePerFrame, show } from "../common/dom.js";
 import { capitalized, count, number } from "../common/format.js";
+import { loadLive } from "../common/live-updates.js";
 import { confirmAndPerform, openFormDialog, toastResult } from "../common/overlays.js";
 import { link, taskLink } from "../common/router.js";
 import { badge, button, checkbox, facts, field, mark, meter } from "../common/widgets.js";
 import { estimateText, spendOf } from "./costs.js";
 import { goOn } from "./going-on.js";
+import { openRebaseDialog, rebaseNotice } from "./rebase.js";
 
 /** @import { RunState } from "./state.js" */
 /** @import { App } from "../shell/shell.js" */
 
 /** @type {Api.TaskState[]} */
-const METERED = ["done", "running", "waiting", "blocked", "failed", "cancelled", "skipped"];
+const METERED = [
+  "done",
+  "running",
+  "waiting",
+  "blocked",
+  "failed",
+  "cancelled",
+  "dropped",
+  "skipped",
+];
 
 /** @param {App} app @param {RunState} state @param {AbortSignal} signal */
 export function runHeader(app, state, signal) {
   const element = h("header", "run-header");
+  /** @type {string | null} */
+  let movedBase = null;
   const draw = () => {
     const { run, tasks } = state;
     if (!run) return;
@@ -36,6 +49,7 @@ export function runHeader(app, state, signal) {
         app.canSteer && h("div", "row wrap push", actions(app, run, counts)),
       ),
       facts([
+        ["Round", run.round],
         ["Tasks done", progress],
         ["Time", spend.time.text],
         ["Cost", spend.cost.text],
@@ -58,10 +72,21 @@ export function runHeader(app, state, signal) {
           "Output",
         ),
       setbacks,
+      rebaseNotice(app, run, movedBase),
       waiting(run.id, app.needs.value?.filter((need) => need.run === run.id) ?? []),
     );
   };
   const redraw = oncePerFrame(signal, draw);
+  // Only git can tell that the base has moved, so the run's own updates do not say it.
+  const check = async () =>
+    app.canSteer && state.run?.status !== "running"
+      ? app.connection.get("resume_check", { run: state.id })
+      : null;
+  const noteBase = (/** @type {Api.ResumeCheck | null} */ answer) => {
+    movedBase = answer?.moved_base ?? null;
+    redraw();
+  };
+  loadLive(app.connection, signal, check, noteBase, () => noteBase(null));
   state.updates.watch(signal, redraw);
   app.needs.watch(signal, redraw);
   every(signal, 1, () => app.connection.state.value === "live" && redraw());
@@ -102,7 +127,7 @@ function noticeLink(state, href, words, action) {
 }
 
 /** @param {App} app @param {Api.LiveStatus} run @param {Map<Api.TaskState, number>} counts */
-function actions({ connection }, { id: run, status }, counts) {
+function actions({ connection }, { id: run, status, base, rebase }, counts) {
   const resume = (/** @type {boolean} */ retry) => goOn(connection, run, "run_resume", { retry });
   const cancel = () => {
     const effect = "Its agents stop. The work so far is kept, and you can retry later.";
@@ -125,8 +150,14 @@ function actions({ connection }, { id: run, status }, counts) {
   const title = "Give failed, blocked and cancelled tasks fresh attempts";
   return [
     status === "running" && button("Tell all", broadcast, { "data-key": "tell" }),
-    status === "paused" && button("Resume", () => resume(false), { "data-key": "resume" }),
-    canRetry && button("Retry", retry, { "data-key": "retry", title }),
+    status === "paused" &&
+      !rebase &&
+      button("Resume", () => resume(false), { "data-key": "resume" }),
+    canRetry && !rebase && button("Retry", retry, { "data-key": "retry", title }),
+    status !== "running" &&
+      base &&
+      !rebase &&
+      button("Rebase", () => openRebaseDialog(connection, run), { "data-key": "rebase" }),
     (status === "running" || status === "paused") &&
       button("Cancel run", cancel, { "data-key": "cancel" }),
   ];

@@ -28,6 +28,12 @@ export class RunState {
     connection.subscribe(signal, "status", { run: id }, (run) => this.#absorb(run), fail);
   }
 
+  /** Also finds a task that an earlier round of a recurring run has left.
+   * @param {string} id */
+  find(id) {
+    return this.tasks.get(id) ?? this.run?.earlier_tasks.find((task) => task.id === id);
+  }
+
   /** The clock of a running run or task goes on between updates.
    * @param {Api.LiveStatus | Api.TaskStatus} subject */
   secondsOf({ status, seconds }) {

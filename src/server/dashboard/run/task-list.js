@@ -21,6 +21,7 @@ const STATES = [
   "done",
   "skipped",
   "cancelled",
+  "dropped",
 ];
 const COLUMNS = ["Task", "Activity", "Agent", "Attempts", "Time", "Tokens", "Cost"];
 

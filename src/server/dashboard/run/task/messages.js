@@ -10,7 +10,7 @@ import { checkbox, form, messageBox, submitButton, time } from "../../common/wid
 
 /** @import { App } from "../../shell/shell.js" */
 
-export const FINAL_STATES = ["done", "failed", "skipped", "cancelled"];
+export const FINAL_STATES = ["done", "failed", "skipped", "cancelled", "dropped"];
 const MAX_MESSAGES = 20;
 
 /** @param {App} app @param {string} run @param {string} task @param {AbortSignal} signal */
@@ -59,7 +59,7 @@ export function sentMessages({ connection }, run, task, signal) {
 export function composer({ connection }, run, { id: task, status, agent, can_hear }) {
   const hasEnded = FINAL_STATES.includes(status);
   // A task that never started has no session to go on with.
-  if (!can_hear || (hasEnded && !agent)) return null;
+  if (!can_hear || status === "dropped" || (hasEnded && !agent)) return null;
   const send = (/** @type {Record<string, string>} */ { text, now }) => {
     const params = { run, task, text, now: Boolean(now), follow_up: hasEnded };
     return perform(connection, "send", params, `Sent to ${task}.`);

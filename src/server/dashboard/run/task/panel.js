@@ -19,7 +19,7 @@ import { transcriptView } from "./transcript.js";
 /** @import { App } from "../../shell/shell.js" */
 /** @typedef {(app: App, state: RunState, id: string, signal: AbortSignal) => HTMLElement} Pane */
 
-const RETRYABLE_STATES = ["failed", "blocked", "cancelled"];
+const SETBACK_STATES = ["failed", "blocked", "cancelled"];
 
 /** @type {Record<string, Pane>} */
 const PANES = {
@@ -47,7 +47,7 @@ export function taskPanel(app, state, id, signal) {
   const pane = new Slot(h("div", "task-pane"), signal);
   const foot = h("div", "task-foot");
   const draw = () => {
-    const task = state.tasks.get(id);
+    const task = state.find(id);
     const close = h(
       "a",
       {
@@ -130,8 +130,16 @@ function actions({ connection }, run, { id: task, status }) {
   const words = { title: `Cancel ${task}?`, effect, verb: "Cancel the task" };
   const cancel = () => confirmAndPerform(connection, words, "cancel", { run, task });
   const retry = () => goOn(connection, run, "retry", { task });
+  const drop = () => {
+    const effect =
+      "The run can then succeed without it and the tasks that need it. Its work is kept.";
+    const words = { title: `Drop ${task}?`, effect, verb: "Drop the task" };
+    confirmAndPerform(connection, words, "cancel", { run, task, drop: true });
+  };
+  const hasSetback = SETBACK_STATES.includes(status);
   return [
-    RETRYABLE_STATES.includes(status) && button("Retry task", retry, { "data-key": "retry" }),
+    (hasSetback || status === "dropped") && button("Retry task", retry, { "data-key": "retry" }),
+    hasSetback && button("Drop task", drop, { class: "button quiet", "data-key": "drop" }),
     !FINAL_STATES.includes(status) &&
       button("Cancel task", cancel, { class: "button quiet", "data-key": "cancel" }),
   ];
