@@ -116,6 +116,11 @@ impl RunId {
         format!("refs/orchestrate/_left-out/{self}")
     }
 
+    /// The ref that holds each commit before a branch moves to it, so that no gc prunes it meanwhile.
+    pub fn landing_ref(&self) -> String {
+        format!("refs/orchestrate/_landing/{self}")
+    }
+
     /// The ref that holds the snapshots of one attempt.
     pub fn work_ref(&self, task: &TaskId, attempt: u32) -> String {
         format!("{}/{}/{attempt}", self.work_ref_prefix(), task.escaped())

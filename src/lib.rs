@@ -4,6 +4,8 @@
 //! `docs/architecture.md` is the map.
 
 mod cli;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod scripted;
 
 mod mcp;
@@ -54,7 +56,9 @@ mod plan;
 
 mod config;
 
+mod folders;
 mod ids;
+mod json_limits;
 mod secrets;
 mod text;
 

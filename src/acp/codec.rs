@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use tokio_util::codec::Decoder;
 
+use crate::json_limits::{MAX_BULK_VALUES, has_more_values_than};
+
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// How many `{` in a line are tried as the start of a frame, which keeps reading linear.
@@ -70,6 +72,10 @@ impl Decoder for LineDecoder {
         self.searched = 0;
         let line = String::from_utf8_lossy(&buffer[..newline]).into_owned();
         buffer.advance(newline + 1);
+        if line.starts_with('{') && has_more_values_than(&line, MAX_BULK_VALUES) {
+            let message = "it sent a frame with more than a million values, which is the limit";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
         if newline > 1 << 20 {
             // Reallocate, or the buffer would stay this large for as long as the agent lives.
             *buffer = BytesMut::from(&buffer[..]);
@@ -110,6 +116,9 @@ pub fn without_lone_surrogates(line: String) -> String {
 /// Returns the frame in `line` and its JSON text, even if log output or terminal escapes surround it.
 pub fn parse(line: &str) -> Option<(RpcFrame, &str)> {
     line.match_indices('{').take(MAX_RECOVERY_TRIES).find_map(|(start, _)| {
+        if has_more_values_than(&line[start..], MAX_BULK_VALUES) {
+            return None;
+        }
         let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<RawFrame>();
         let envelope = values.next()?.ok()?;
         // A structured log line can have an `id` or a `method` as well.

@@ -71,7 +71,8 @@ pub async fn keep_left_out(
             // What the ref held before stays reachable, as a second parent.
             let parents: Vec<_> = [&work.commit].into_iter().chain(&earlier).collect();
             let message = "Files that the work's commit leaves out\n";
-            repo.set_ref(name, &repo.commit(tree, &parents, message).await?).await
+            let commit = repo.commit(tree, &parents, message).await?;
+            repo.set_ref_if_whole(name, &commit, &work.commit).await
         }
         None if earlier.is_some() => repo.delete_refs(&[name]).await,
         None => Ok(()),

@@ -29,9 +29,11 @@ pub use assignment::{Assignment, AttemptContext, Handoff};
 pub use cost::CostSource;
 pub use snapshot::WorkStore;
 
-use crate::event::{SeatPurpose, TaskEvent};
+use crate::event::{FailureKind, SeatPurpose, TaskEvent};
+use crate::git::{MAX_TRIES_BESIDE_GC, Repo};
 use crate::plan::TaskAction;
 use crate::pool::Seat;
+use outcome::{AttemptError, AttemptResult};
 use state::Attempt;
 
 /// Runs the assignment in `seat` as far as it can go. Returns the event that says how it ended.
@@ -41,15 +43,18 @@ pub async fn run_attempt(
     context: &AttemptContext,
 ) -> TaskEvent {
     let attempt = &mut Attempt::new(assignment, seat, context);
-    let result = match (assignment.duty, &assignment.task.spec.action) {
-        (SeatPurpose::Work, TaskAction::Run(command)) => jobs::command::run(attempt, command).await,
-        (SeatPurpose::Work, _) => jobs::author::run(attempt).await,
-        (SeatPurpose::Plan, _) => jobs::plan::run(attempt).await,
-        (SeatPurpose::List, _) => jobs::list::run(attempt).await,
-        (SeatPurpose::Review, _) => jobs::review::run(attempt).await,
-        (SeatPurpose::Recheck, _) => jobs::recheck::run(attempt).await,
-        (SeatPurpose::SkipCheck, _) => jobs::skip_check::run(attempt).await,
-        (SeatPurpose::Consult, _) => jobs::consult::run(attempt).await,
+    let mut tries_left = MAX_TRIES_BESIDE_GC;
+    let result = loop {
+        let gc = attempt.seat.workspace.factory().repo().map(Repo::watch_gc);
+        let result = run_job(attempt).await;
+        tries_left -= 1;
+        // A gc can prune what a step has just written. The job then goes on from its saved work, as after a resume.
+        let has_git_failed = matches!(&result, Err(AttemptError::Fatal(failure))
+            if failure.kind == FailureKind::System && failure.message.contains("git"));
+        let can_go_on = tries_left > 0 && attempt.progress.unsaved_worktree.is_none();
+        if !(has_git_failed && can_go_on && gc.is_some_and(|gc| gc.has_seen_gc())) {
+            break result;
+        }
     };
     if let Some(failure) = result.as_ref().err().and_then(|error| error.failure_to_log()) {
         context.log.write(&format!("\n=== Ended: {failure}"));
@@ -58,5 +63,19 @@ pub async fn run_attempt(
     match result {
         Ok(outcome) => outcome.into_event(&assignment.task),
         Err(error) => error.into_event(attempt),
+    }
+}
+
+async fn run_job(attempt: &mut Attempt<'_>) -> AttemptResult {
+    let assignment = attempt.assignment;
+    match (assignment.duty, &assignment.task.spec.action) {
+        (SeatPurpose::Work, TaskAction::Run(command)) => jobs::command::run(attempt, command).await,
+        (SeatPurpose::Work, _) => jobs::author::run(attempt).await,
+        (SeatPurpose::Plan, _) => jobs::plan::run(attempt).await,
+        (SeatPurpose::List, _) => jobs::list::run(attempt).await,
+        (SeatPurpose::Review, _) => jobs::review::run(attempt).await,
+        (SeatPurpose::Recheck, _) => jobs::recheck::run(attempt).await,
+        (SeatPurpose::SkipCheck, _) => jobs::skip_check::run(attempt).await,
+        (SeatPurpose::Consult, _) => jobs::consult::run(attempt).await,
     }
 }

@@ -99,6 +99,7 @@ impl AttemptError {
             | Self::Fatal(failure) => machine_fault(&failure)
                 .unwrap_or_else(|| TaskEvent::TaskFailed { failure: attempt.redact(failure) }),
             Self::Interrupted(failure) => {
+                let failure = failure.map(|it| it.as_lack_of_resources().unwrap_or(it));
                 TaskEvent::TaskInterrupted { failure: failure.map(|it| attempt.redact(it)) }
             }
             Self::Blocked(question) => TaskEvent::TaskBlocked { question },

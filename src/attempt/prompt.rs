@@ -132,7 +132,7 @@ fn task_sections(assignment: &Assignment, inputs: &PromptInputs) -> impl Iterato
         )),
         section(
             "The goal that this task serves",
-            assignment.goal.clone().filter(|goal| goal != task.spec.action.text()),
+            assignment.goal.clone().filter(|goal| *goal != task.spec.action.text()),
         ),
         section("Your standing instructions", agent.instructions.clone()),
         section(

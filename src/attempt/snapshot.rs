@@ -8,7 +8,7 @@ use super::outcome::AttemptError;
 use super::shared_folder;
 use super::state::{Attempt, GitBase};
 use crate::event::{Failure, FailureKind, SavedWork, TaskEvent};
-use crate::git::{RefusedPath, Repo, Snapshot};
+use crate::git::{MAX_TRIES_BESIDE_GC, RefusedPath, Repo, Snapshot};
 use crate::ids::{Oid, RunId};
 use crate::plan::Task;
 use crate::progress::TaskProgress;
@@ -19,15 +19,32 @@ use crate::text;
 pub async fn save(attempt: &mut Attempt<'_>) -> Result<(), AttemptError> {
     let Some(GitBase { repo, base }) = &attempt.git_base else { return Ok(()) };
     let worktree = attempt.seat.workspace.worktree();
-    worktree.detach(base).await?;
-    let saving = async {
+    let store = async || {
         let snapshot = worktree.snapshot(base, &attempt.task.spec.outputs).await?;
-        let work = work_store(attempt, repo).store_snapshot(base, &snapshot).await?;
-        anyhow::Ok((work, worktree.changed_submodules().await?))
+        work_store(attempt, repo).store_snapshot(base, &snapshot).await
     };
-    let kept = format!("the files are kept in {}", worktree.path().display());
+    let saving = async {
+        worktree.detach(base).await?;
+        let gc = repo.watch_gc();
+        let mut work = store().await;
+        for _ in 1..MAX_TRIES_BESIDE_GC {
+            if work.is_ok() || !gc.has_seen_gc() {
+                break;
+            }
+            let started_from = attempt.progress.work.as_ref().filter(|work| work.base == *base);
+            let started_from = started_from.filter(|_| !attempt.task.is_command());
+            worktree.forget_snapshot(started_from.map_or(base, |work| &work.commit)).await?;
+            work = store().await;
+        }
+        anyhow::Ok((work?, worktree.changed_submodules().await?))
+    };
+    let saved = saving.await;
+    let kept = match worktree.path().is_dir() {
+        true => format!("the files are kept in {}", worktree.path().display()),
+        false => format!("its worktree {} has been deleted", worktree.path().display()),
+    };
     let (work, submodules) =
-        saving.await.map_err(|error| error.context(format!("cannot save the work ({kept})")))?;
+        saved.map_err(|error| error.context(format!("cannot save the work ({kept})")))?;
     if let Some(submodule) = submodules.first() {
         let message = format!(
             "it changed files in the submodule {submodule}, \
@@ -110,7 +127,7 @@ impl WorkStore<'_> {
                 .secrets_trailer(base, tree, earlier, secrets, &task.gates.allow_secrets)
                 .await?;
         let commit = repo.commit(tree, &parents, &(message + &trailers)).await?;
-        repo.set_ref(&r#ref, &commit).await?;
+        repo.set_ref_if_whole(&r#ref, &commit, base).await?;
         Ok(SavedWork { base: base.clone(), commit, r#ref })
     }
 }

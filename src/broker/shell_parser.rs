@@ -13,6 +13,8 @@ use super::wrapper_commands::{self, InnerCommand};
 use crate::process::shell_syntax;
 
 const MAX_COMMANDS: usize = 500;
+/// Each argument of a wrapper such as `xargs` starts a reading, so their size would grow as the square of the line's.
+const MAX_READING_BYTES: usize = 8 << 20;
 
 /// What a shell line does, as far as parsing can tell.
 #[derive(Debug, Default)]
@@ -28,6 +30,7 @@ pub struct ParsedShellLine {
     /// Part of the line could not be parsed, so it may run anything.
     pub is_opaque: bool,
     depth: usize,
+    reading_bytes: usize,
 }
 
 impl ParsedShellLine {
@@ -162,10 +165,12 @@ impl ParsedShellLine {
         if words.is_empty() {
             return;
         }
-        if self.readings.len() > MAX_COMMANDS {
+        if self.readings.len() > MAX_COMMANDS || self.reading_bytes > MAX_READING_BYTES {
             self.is_opaque = true;
             return;
         }
+        self.reading_bytes +=
+            words.iter().map(|word| 2 * size_of::<ShellWord>() + word.text.len()).sum::<usize>();
         self.readings.extend(wrapper_commands::spellings(words));
         match wrapper_commands::inner_command(words) {
             InnerCommand::Command { words, alters_programs } => {

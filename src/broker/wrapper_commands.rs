@@ -96,11 +96,13 @@ pub fn spellings(words: &[ShellWord]) -> Vec<Vec<ShellWord>> {
     plain[0].text = base_name(&words[0].text).to_owned();
     if plain[0].text == "git" {
         // `git -C . push` is `git push`.
-        while let Some(option) = plain.get(1).filter(|word| word.text.starts_with('-')) {
+        let mut verb = 1;
+        while let Some(option) = plain.get(verb).filter(|word| word.text.starts_with('-')) {
             let takes_value =
                 ["-C", "-c", "--git-dir", "--work-tree", "--namespace"].contains(&&*option.text);
-            plain.drain(1..plain.len().min(2 + usize::from(takes_value)));
+            verb += 1 + usize::from(takes_value);
         }
+        plain.drain(1..verb.min(plain.len()));
     }
     if plain == words { vec![plain] } else { vec![words.to_vec(), plain] }
 }

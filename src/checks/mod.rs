@@ -31,6 +31,8 @@ pub use changed_checks::is_test_file;
 pub use command_analysis::ProjectFiles;
 pub use dedup::CheckDeduplicator;
 pub use execute::enter_dir;
+#[cfg(any(test, feature = "fuzz"))]
+pub use test_names::read_as_every_report;
 pub use test_names::shim::run_if_named as run_shim;
 pub use verdict::{CheckOutcome, CheckVerdict};
 

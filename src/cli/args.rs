@@ -291,6 +291,22 @@ pub enum CliCommand {
     Scripted { script: Option<PathBuf> },
 }
 
+impl CliCommand {
+    /// Whether it has runs going, or follows one, while it prints.
+    pub fn shows_live_runs(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_)
+                | Self::Resume { .. }
+                | Self::Demo { .. }
+                | Self::Plan { .. }
+                | Self::Attach { .. }
+                | Self::Serve(_)
+                | Self::Worker(_)
+        )
+    }
+}
+
 #[derive(Subcommand)]
 pub enum AgentsAction {
     /// Install a built-in agent with npm, at a pinned version, in orchestrate's own data folder

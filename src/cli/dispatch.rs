@@ -141,7 +141,11 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         }
         CliCommand::Token(command) => return token::execute(&client(), command).await,
         CliCommand::Pair(pair) => return workers::pair(pair).await,
-        CliCommand::Worker(arguments) => workers::run_worker(&project, arguments).await?,
+        CliCommand::Worker(arguments) => {
+            // A worker ends only when it is told to.
+            report::stop_waiting_for_readers_at(std::time::Instant::now());
+            workers::run_worker(&project, arguments).await?
+        }
         CliCommand::Workers(command) => workers::list_or_drain(command).await?,
         CliCommand::Detached => detach::run_detached(&project).await?,
         CliCommand::Mcp => mcp::serve(OpClient::for_mcp_server(project)).await?,

@@ -12,10 +12,14 @@ mod run_args;
 mod shared_args;
 
 use std::env;
+use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use args::{Cli, CliCommand};
 use exit_code::{FAILED, INTERNAL_FAULT};
@@ -37,19 +41,55 @@ pub fn main() -> ExitCode {
         }
         _ => {}
     }
-    let outcome = std::panic::catch_unwind(|| match Cli::parse().command {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => {
+            report::print(help.render().ansi().to_string().trim_end());
+            return unless_results_were_cut(ExitCode::SUCCESS);
+        }
+    };
+    let shows_runs = command.shows_live_runs();
+    let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| match command {
         CliCommand::Scripted { script } => Ok(scripted::serve(script.as_deref()).invalid_input()?),
         command => {
             start_logging();
+            process::open_files::raise_limit();
+            if shows_runs {
+                report::write_in_background().context("cannot start a thread")?;
+            }
             block_on(dispatch::execute(command))
         }
-    });
-    match outcome {
+    }));
+    let code = match outcome {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => report_error(&error.into()),
         // The panic has printed its own message.
         Err(_) => INTERNAL_FAULT.into(),
+    };
+    if shows_runs {
+        exit_at_next_signal();
     }
+    unless_results_were_cut(code)
+}
+
+/// The handlers of a run that has ended would ignore a signal, while we wait for the reader of its output.
+fn exit_at_next_signal() {
+    for signal in [SIGINT, SIGTERM] {
+        let always = Arc::new(AtomicBool::new(true));
+        let _ = signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, always);
+    }
+}
+
+/// Waits until all output is written. A command whose results could not be written has failed.
+fn unless_results_were_cut(code: ExitCode) -> ExitCode {
+    if !report::finish_background_writes() {
+        return code;
+    }
+    let Some(error) = report::stdout_error() else { return code };
+    print_stderr(&report::format_error(&format!("cannot write to stdout: {error}")));
+    report::finish_background_writes();
+    if code == ExitCode::SUCCESS { FAILED.into() } else { code }
 }
 
 fn report_error(error: &OpError) -> ExitCode {
@@ -70,6 +110,6 @@ fn start_logging() {
     if let Some(level) =
         env::var("ORCHESTRATE_LOG").ok().and_then(|level| level.parse::<tracing::Level>().ok())
     {
-        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+        tracing_subscriber::fmt().with_max_level(level).with_writer(|| report::LogWriter).init();
     }
 }

@@ -209,7 +209,7 @@ impl NatsNode {
             message.take_if(|message| message.get().len() + 200 > self.bus.max_message_bytes())
         {
             let file = self.temp_file()?;
-            std::fs::write(&file, large.get())?;
+            fs_err::write(&file, large.get())?;
             self.bus.upload(peer, &format!("{link}-{seq}.note"), &file).await?;
         }
         let envelope = LinkEnvelope {
@@ -267,7 +267,7 @@ impl NatsNode {
                 }
                 let message = match message {
                     Some(message) => serde_json::from_str(message.get()),
-                    None => serde_json::from_slice(&std::fs::read(
+                    None => serde_json::from_slice(&fs_err::read(
                         self.fetch(format!("{link}-{seq}.note")).await?,
                     )?),
                 };

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::ipc::OpErrorKind;
+use crate::process::open_files;
 
 /// What this program exits with when it refuses its input.
 pub const BAD_INPUT_EXIT_CODE: u8 = 2;
@@ -33,6 +34,10 @@ pub async fn spawn(folder: &Path, arguments: &[String], input: &str, log: &Path)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(errors.try_clone()?);
+    if let Some(limit) = open_files::original_limit() {
+        // SAFETY: the closure only makes system calls.
+        unsafe { command.pre_exec(move || open_files::set_limit(limit)) };
+    }
     let mut child = command.spawn().context("cannot start orchestrate in the background")?;
     let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
     let first_line = async {

@@ -3,7 +3,9 @@
 //! Now and then the journal stores the scheduler's state. Readers call [`replay`], which starts from there and applies
 //! only the later events. It is a cache: one that does not parse is ignored, and an owner always replays every event.
 
-use anyhow::Result;
+use std::io;
+
+use anyhow::{Context, Result};
 
 use crate::schedule::Schedule;
 use crate::store::EventStore;
@@ -17,6 +19,8 @@ const EVENTS_PER_TASK: u64 = 20;
 const MIN_EVENTS: u64 = 500;
 /// However large the state grows, checkpoints cost at most this many written bytes for each event.
 const BYTES_PER_EVENT: u64 = 200;
+/// A checkpoint spells out the prompt of every item, so it can be far larger than the state in memory.
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub(super) struct CheckpointWriter {
@@ -46,9 +50,15 @@ impl CheckpointWriter {
         }
         self.latest_seq = seq;
         let mut write = || {
-            let state = serde_json::to_string(&(CHECKPOINT_FORMAT, schedule))?;
-            self.latest_size = state.len() as u64;
-            store.set_checkpoint(seq, &state)
+            // The pages of this buffer take memory only once they are written.
+            let mut buffer = io::Cursor::new(vec![0; MAX_BYTES].into_boxed_slice());
+            let written = serde_json::to_writer(&mut buffer, &(CHECKPOINT_FORMAT, schedule));
+            self.latest_size = buffer.position();
+            written.context("it is too large")?;
+            store.set_checkpoint(
+                seq,
+                str::from_utf8(&buffer.get_ref()[..buffer.position() as usize])?,
+            )
         };
         if let Err(error) = write() {
             tracing::warn!("cannot store a checkpoint: {error:#}");

@@ -78,6 +78,7 @@ pub async fn new_merge_queue(
         log: Log::new(journal.dir().merge_log(), settings.secrets.clone()),
         last_merge_verify: None,
         passed_tips: HashSet::new(),
+        failed_landings: 0,
     })
 }
 

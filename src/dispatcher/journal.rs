@@ -34,7 +34,8 @@ pub struct Journal {
 
 impl Journal {
     /// Opens the store and replays it. The caller must hold the run's lock.
-    pub fn open(root: &Path, dir: RunDir, view: Box<dyn RunView>) -> Result<Self> {
+    pub fn open(root: &Path, dir: RunDir, mut view: Box<dyn RunView>) -> Result<Self> {
+        view.set_run(&dir);
         let store = EventStore::open(&dir)?;
         let (files, schedule) = RunFiles::rebuild(root, &dir.id, &store)?;
         save_checkout_path(root, &dir);

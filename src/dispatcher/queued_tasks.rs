@@ -65,7 +65,7 @@ pub fn task_from_queue_item(
         named.iter().filter_map(|it| agents.get(it)?.executable().err()).collect();
     ensure!(problems.len() < named.len() || agents.allows_worker_agents(), "{}", problems[0]);
 
-    let action = TaskAction::Prompt(item.body.clone());
+    let action = TaskAction::Prompt(item.body.as_str().into());
     let defaults = schedule.plan().defaults.as_deref().cloned();
     let defaults = defaults.unwrap_or_else(|| Task::new(id.clone(), action.clone()));
     let mut task = Task { id, agents: named, ..defaults };

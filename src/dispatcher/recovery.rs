@@ -34,12 +34,19 @@ pub async fn save_interrupted_work(
         // After a power cut, or on another machine, git may lack what the record remembers.
         let mut lost = false;
         if let Some(work) = progress.work.as_ref().filter(|_| entry.has_unlanded_work())
-            && repo.resolve(work.commit.as_str()).await?.is_none()
+            && (repo.resolve(work.commit.as_str()).await?.is_none()
+                || is_damaged(repo, work).await?)
         {
             match masked_copy(repo, entry, work).await? {
                 Some(copy) => events.push(Event::task(task, TaskEvent::WorkSaved(copy))),
                 None => lost = true,
             }
+        }
+        if let Some(work) = progress.work.as_ref().filter(|_| lost)
+            && repo.ref_target(&work.r#ref).await?.is_none_or(|commit| commit == work.commit)
+        {
+            // A ref to a damaged commit would make every `git gc` fail.
+            repo.delete_ref(&work.r#ref).await?;
         }
         let unsaved = progress.unsaved_worktree.as_ref();
         if lost || unsaved.is_some_and(|it| !is_trusted(Worktree::open(repo, &it.path))) {
@@ -76,6 +83,15 @@ pub async fn save_interrupted_work(
         }
     }
     journal.record_all(events).map(|()| warnings)
+}
+
+/// Whether git has the commit of `work`, but not all of its files.
+async fn is_damaged(repo: &Repo, work: &SavedWork) -> Result<bool> {
+    Ok(match repo.first_parent(&work.commit).await? {
+        Some(parent) => !repo.is_whole(&work.commit, &parent).await?,
+        // A shallow clone hides the parent.
+        None => false,
+    })
 }
 
 /// The copy of `work`, with its secrets masked, that another machine pushed. `None` unless the task can go on from it.
@@ -171,18 +187,28 @@ pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result
     journal.record_all(events)
 }
 
-/// Removes a run's worktrees, except any that holds the only copy of some work.
+/// Removes a run's worktrees, except any that holds the only copy of some work, and the ref of its last landing.
 pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> Result<()> {
+    // A ref that stays does no harm.
+    let _ = repo.delete_ref(&run.landing_ref()).await;
     let parent = WorkspaceFactory::worktrees_folder(repo, run)?;
     let with_unsaved_work: HashSet<_> = schedule
         .entries_including_removed()
         .filter_map(|entry| entry.progress.unsaved_worktree.as_ref()?.path.file_name())
         .collect();
-    for worktree in Worktree::list_in(repo, &parent) {
-        if !worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name)) {
-            worktree.remove().await?;
+    // The folder's name follows from the repository's path, so a repository that has moved has earlier ones.
+    let mut folders = Worktree::registered_parents(repo);
+    folders
+        .retain(|folder| *folder != parent && WorkspaceFactory::may_hold_worktrees_of(folder, run));
+    for folder in folders.iter().chain([&parent]) {
+        for worktree in Worktree::list_in(repo, folder) {
+            let holds_work =
+                worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name));
+            if !holds_work && (*folder == parent || !worktree.belongs_to_another_repo()) {
+                worktree.remove().await?;
+            }
         }
+        let _ = std::fs::remove_dir(folder);
     }
-    let _ = std::fs::remove_dir(parent);
     Ok(())
 }

@@ -146,7 +146,7 @@ impl RunFiles {
         let members: Vec<_> = tasks.map(|entry| entry.task.id.to_string()).collect();
         if self.is_replaying {
             members.iter().for_each(|task| self.inboxes.track(task));
-            return std::fs::create_dir_all(self.inboxes.mail_dir.inboxes_dir());
+            return self.inboxes.mail_dir.create_inboxes_dir();
         }
         let task_id = self.run.to_string();
         let name = schedule.plan().name.clone();

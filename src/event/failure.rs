@@ -47,6 +47,20 @@ impl Failure {
         self.kind.policy().source == FailureSource::Machine
     }
 
+    /// If it shows that we could not do a step, or start a program, for lack of a resource: the machine's fault that
+    /// it is. What a program says once it runs does not count, since its own code may have used the resource up.
+    pub fn as_lack_of_resources(&self) -> Option<Self> {
+        let is_own_words = self.is_internal() || self.message.starts_with("cannot start ");
+        let is_about_a_start = |line: &str| {
+            line.starts_with("cannot start ") || FAILED_STARTS.iter().any(|it| line.contains(it))
+        };
+        let lines = [self.message.as_str()].into_iter().chain(self.detail.lines());
+        let mut lines = lines.filter(|line| is_own_words || is_about_a_start(line));
+        let cause = lines.find(|line| LACKS.iter().any(|lack| line.contains(lack)))?;
+        let remedy = "raise the limit on open files, processes or memory, or lower --jobs";
+        Some(Self::new(FailureKind::Machine, format!("{}; {remedy}", text::one_line(cause, 400))))
+    }
+
     /// Whether it says nothing about the work, because our own step went wrong.
     pub fn is_internal(&self) -> bool {
         matches!(self.kind.policy().source, FailureSource::OwnStep | FailureSource::Machine)
@@ -57,6 +71,18 @@ impl Failure {
         self.kind.policy().source == FailureSource::Service
     }
 }
+
+/// How the system, git and bash say that there are no file descriptors, memory or processes left.
+const LACKS: [&str; 5] = [
+    "Too many open files",
+    "Cannot allocate memory",
+    "Out of memory",
+    "Resource temporarily unavailable",
+    "Error 24",
+];
+/// How bash, the loader and our supervisor say that they could not start something.
+const FAILED_STARTS: [&str; 3] =
+    ["bash: fork: ", "while loading shared libraries", "failed to spawn thread"];
 
 /// An error whose message contains this text is classified as [`FailureKind::FullNats`].
 pub const NATS_FULL_MESSAGE: &str = "NATS has no room";
@@ -74,7 +100,8 @@ impl From<anyhow::Error> for Failure {
             None if is_full => FailureKind::FullDisk,
             None => FailureKind::System,
         };
-        Self::new(kind, message).with_detail(detail)
+        let failure = Self::new(kind, message).with_detail(detail);
+        failure.as_lack_of_resources().unwrap_or(failure)
     }
 }
 
@@ -92,3 +119,22 @@ impl fmt::Display for Failure {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct KilledBySignal(pub String);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lack_that_stops_us_or_a_start_is_the_machines_fault() {
+        let own = Failure::from(anyhow::anyhow!("`git add` failed: Too many open files"));
+        assert_eq!(own.kind, FailureKind::Machine);
+        for (output, is_machines) in [
+            ("bash: fork: retry: Resource temporarily unavailable", true),
+            ("cannot start bash: Cannot allocate memory (os error 12)", true),
+            ("test_leak FAILED: OSError: Too many open files", false),
+        ] {
+            let failure = Failure::new(FailureKind::Check, "`make` failed").with_detail(output);
+            assert_eq!(failure.as_lack_of_resources().is_some(), is_machines, "{output}");
+        }
+    }
+}

@@ -29,6 +29,8 @@ pub enum FailureKind {
     FullDisk,
     /// A signal killed a git process that we started.
     Killed,
+    /// The machine is out of file descriptors, processes or memory, or the project's folder is gone.
+    Machine,
     /// NATS has no room left.
     FullNats,
 }
@@ -112,7 +114,7 @@ impl FailureKind {
             Self::Budget => (Settings, FailTask, Unaffected, Kept),
             Self::System => (OwnStep, FailTask, Unaffected, Kept),
             Self::FullDisk => (Machine, PauseRun, Unaffected, Repeated),
-            Self::Killed | Self::FullNats => (Machine, PauseRun, Unaffected, Kept),
+            Self::Killed | Self::Machine | Self::FullNats => (Machine, PauseRun, Unaffected, Kept),
         };
         FailurePolicy { source, response, agent, ended_turn }
     }

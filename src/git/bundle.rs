@@ -1,7 +1,7 @@
 //! Writes and reads git bundles, which carry commits to and from a worker that cannot reach this repository.
 //! It also sets up the worker's cache repository. `cluster` calls it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::process::Stdio;
@@ -48,8 +48,8 @@ impl Repo {
             return Ok(force_remove(&file)?);
         }
         let temp_file = file.with_extension("draft");
-        fs::write(&temp_file, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
-        Ok(fs::rename(temp_file, file)?)
+        fs_err::write(&temp_file, ends.iter().map(|end| format!("{end}\n")).collect::<String>())?;
+        Ok(fs_err::rename(temp_file, file)?)
     }
 
     /// Returns those of `commits` that exist in this repository as commits.
@@ -74,7 +74,7 @@ impl Repo {
         known: &[Oid],
     ) -> Result<()> {
         let known = self.existing_commits(known).await?;
-        let mut file = File::create(path)?;
+        let mut file = fs_err::File::create(path)?.into_file();
         let mut header = format!(
             "{BUNDLE_SIGNATURE}@object-format={}\n",
             commits.first().map_or("sha1", object_format_of)
@@ -107,7 +107,7 @@ impl Repo {
 
     /// Stores a bundle's objects, and sets no ref. With `is_strict`, it rejects any that git would refuse to check out.
     pub async fn read_bundle(&self, path: &Path, is_strict: bool) -> Result<()> {
-        let mut reader = BufReader::new(File::open(path)?);
+        let mut reader = BufReader::new(fs_err::File::open(path)?.into_file());
         let mut header = Vec::new();
         let mut limited = reader.by_ref().take(1 << 20);
         while !header.ends_with(b"\n\n") && limited.read_until(b'\n', &mut header)? > 0 {}

@@ -149,6 +149,10 @@ impl GitCommand {
         command
     }
 
+    pub fn start_error(&self, error: &std::io::Error) -> std::io::Error {
+        self.launch.start_error(error)
+    }
+
     fn trace(&self) {
         tracing::debug!(argv = ?&self.launch.argv[1 + 2 * FIXED_SETTINGS.len()..], "git");
     }
@@ -166,7 +170,8 @@ impl GitCommand {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
-            .spawn()?;
+            .spawn()
+            .map_err(|error| self.start_error(&error))?;
         let stdin_and_input = child.stdin.take().zip(self.input);
         let write_input = async {
             if let Some((mut stdin, input)) = stdin_and_input {

@@ -1,6 +1,5 @@
 //! Copies a git index file, for `worktree` and `include_dirty`.
 
-use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
@@ -10,6 +9,6 @@ use super::force_remove;
 pub(super) fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     // Remove it first: some file systems flush a file to disk at once if its contents are replaced.
     force_remove(to)?;
-    fs::copy(from, to)?;
-    File::options().write(true).open(to)?.set_modified(from.metadata()?.modified()?)
+    fs_err::copy(from, to)?;
+    fs_err::File::options().write(true).open(to)?.set_modified(fs_err::metadata(from)?.modified()?)
 }

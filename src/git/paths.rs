@@ -3,9 +3,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::nul_separated;
 
@@ -24,7 +24,7 @@ impl PathSet {
 
     /// Reads a file that [`Self::to_bytes`] wrote. A file that does not exist is an empty set.
     pub fn read(file: &Path) -> io::Result<Self> {
-        match fs::read(file) {
+        match fs_err::read(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             listing => Ok(Self::parse(&listing?)),
         }

@@ -128,10 +128,11 @@ impl Repo {
             .chain(entries(self.common_dir().join("refs/heads").join(run.task_branch_prefix())));
         let state_lock = self.common_dir().join(format!("{}.lock", run.state_ref()));
         let branch_lock = self.common_dir().join(format!("refs/heads/{}.lock", run.branch()));
-        for lock in work_refs
-            .filter(|path| path.extension() == Some("lock".as_ref()))
-            .chain([branch_lock, state_lock])
-        {
+        for lock in work_refs.filter(|path| path.extension() == Some("lock".as_ref())).chain([
+            branch_lock,
+            state_lock,
+            self.common_dir().join(run.landing_ref() + ".lock"),
+        ]) {
             let _ = fs::remove_file(lock);
         }
     }

@@ -49,9 +49,9 @@ impl Repo {
         still_in_use: bool,
     ) -> Result<()> {
         let info = self.common_dir().join("info");
-        fs::create_dir_all(&info)?;
-        fs::write(info.join("exclude.draft"), ignores)?;
-        fs::rename(info.join("exclude.draft"), info.join("exclude"))?;
+        fs_err::create_dir_all(&info)?;
+        fs_err::write(info.join("exclude.draft"), ignores)?;
+        fs_err::rename(info.join("exclude.draft"), info.join("exclude"))?;
         let earlier =
             self.git(["for-each-ref", "--format=%(refname)"]).args(NAMESPACES).text().await?;
         let stale =

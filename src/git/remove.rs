@@ -9,11 +9,11 @@ use std::{fs, io};
 pub fn force_remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| force_remove(&entry?.path()))?;
-            fs::remove_dir(path)
+        Ok(metadata) if metadata.is_dir() => fs_err::remove_dir_all(path).or_else(|_| {
+            fs_err::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+            fs_err::read_dir(path)?.try_for_each(|entry| force_remove(&entry?.path()))?;
+            fs_err::remove_dir(path)
         }),
-        _ => fs::remove_file(path),
+        _ => fs_err::remove_file(path),
     }
 }

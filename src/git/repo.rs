@@ -2,7 +2,7 @@
 //! repository, and `setup` reports the version.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -43,7 +43,7 @@ impl Repo {
             let git = GitCommand::new(start).args(["rev-parse", "--path-format=absolute", option]);
             let mut path = git.bytes().await?;
             path.pop_if(|last| *last == b'\n');
-            anyhow::Ok(PathBuf::from(OsString::from_vec(path)).canonicalize()?)
+            anyhow::Ok(fs_err::canonicalize(OsString::from_vec(path))?)
         };
         let (version, root, git_dir, common_dir) = tokio::join!(
             checked_version(start),
@@ -138,8 +138,8 @@ impl Repo {
     /// Locks the repository's list of worktrees. Git fails when it lists worktrees while another git is adding one,
     /// even in another run.
     pub(super) async fn lock_worktrees(&self) -> Result<File> {
-        fs::create_dir_all(self.data_dir())?;
-        let file = File::create(self.data_dir().join("worktrees.lock"))?;
+        crate::folders::create_below(self.common_dir(), &self.data_dir())?;
+        let file = fs_err::File::create(self.data_dir().join("worktrees.lock"))?.into_file();
         let locking = tokio::task::spawn_blocking(move || file.lock().map(|()| file));
         let locked = crate::process::awake_clock::timeout(Duration::from_secs(120), locking).await;
         Ok(locked.context(

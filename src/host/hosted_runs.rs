@@ -88,6 +88,11 @@ impl RunHost {
                         let reason = "the daemon's files were removed".into();
                         hosting.shutdown.send_replace(Some(HaltReason::Pause { reason }));
                     },
+                    reason = hosting.project.await_move() => {
+                        print_stderr(&format_warning("the project has been moved or removed, so the daemon stops"));
+                        hosting.shutdown.send_replace(Some(HaltReason::Pause { reason }));
+                        break;
+                    }
                     Some(command) = commands.recv() => {
                         tokio::task::spawn_local(hosting.clone().execute(command));
                     }

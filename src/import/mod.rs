@@ -112,3 +112,20 @@ fn read_list(
         Grouping::Phase => by_phase::one_task_for_each_phase(list, &order),
     }
 }
+
+/// The plans that `source` gives when it is read as each format, by item and by phase.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn plans_in_every_format(source: &str) -> Vec<String> {
+    let mut plans = Vec::new();
+    for format in [ListFormat::Markdown, ListFormat::TaskMaster, ListFormat::Beads] {
+        for grouping in [Grouping::Item, Grouping::Phase] {
+            let list = read_list(source, format, TagChoice::Preferred(None), grouping);
+            let Some(mut list) = list.ok().filter(|list| !list.tasks.is_empty()) else { continue };
+            list.tasks.iter_mut().for_each(|task| task.specs.clear());
+            let (specs, warnings) = (&specs::Specs::default(), &describe("list", &list.warnings));
+            let settings = PlanSettings { name: "list", verify: &[], dir: None, specs, warnings };
+            plans.push(plan_text::write(&list, &settings));
+        }
+    }
+    plans
+}

@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::MailDir;
 use crate::event::{MAX_MESSAGE_BYTES, Message};
 use crate::ids::short_hash;
+use crate::json_limits::{MAX_VALUES, check_storable, has_more_values_than};
 
 /// A line may be this much larger than its message, because JSON can escape one byte as six.
 const MAX_LINE_BYTES: u64 = 7 * MAX_MESSAGE_BYTES as u64;
@@ -123,12 +124,16 @@ fn digest_before(file: &File, offset: u64) -> io::Result<String> {
 }
 
 /// Returns the messages in a line, and what is wrong with the line, if anything.
-fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String>) {
+pub fn parse(line: &[u8], member: &str, number: u64) -> (Vec<Message>, Option<String>) {
     let line = String::from_utf8_lossy(line);
     let mut rest = line.trim_matches(|it: char| it.is_whitespace() || "\u{feff}\0".contains(it));
     let (mut messages, mut problem) = (Vec::new(), None);
     // A plain append after a half-written message continues the same line, so look for more messages in it.
     for _ in 0..100 {
+        if has_more_values_than(rest, MAX_VALUES) {
+            problem.get_or_insert("it has more than 100,000 values, which is the limit");
+            break;
+        }
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
         let Some(value) = values.next() else { break };
         let (text, after) = rest.split_at(values.byte_offset());
@@ -165,6 +170,10 @@ fn message(
         Value::String(text) => Some(text).filter(|text| !text.is_empty()),
         other => Some(other.to_string()),
     };
+    // What could not be read back from the run's record is kept as text.
+    for value in fields.values_mut().filter(|value| check_storable(value).is_err()) {
+        *value = value.to_string().into();
+    }
     let artifacts = match fields.shift_remove("artifacts") {
         Some(Value::Array(list)) => list.into_iter().filter_map(as_text).collect(),
         one => one.and_then(as_text).into_iter().collect(),

@@ -36,15 +36,24 @@ impl MailDir {
 
     pub fn create_for_project(root: &Path) -> io::Result<()> {
         let dir = Self::of_project(root).dir;
+        fs_err::metadata(root)?;
         crate::store::create_private_dir(&dir)?;
         if !dir.join(".gitignore").metadata().is_ok_and(|file| file.len() > 0) {
-            fs::write(dir.join(".gitignore"), "*\n")?;
+            fs_err::write(dir.join(".gitignore"), "*\n")?;
         }
         Ok(())
     }
 
     pub fn inboxes_dir(&self) -> PathBuf {
         self.dir.join("inbox")
+    }
+
+    pub fn create_inboxes_dir(&self) -> io::Result<()> {
+        let in_project = self.dir.ancestors().find(|folder| folder.ends_with(".orchestrate"));
+        match in_project.and_then(Path::parent) {
+            Some(root) => crate::folders::create_below(root, &self.inboxes_dir()),
+            None => fs_err::create_dir_all(self.inboxes_dir()),
+        }
     }
 
     /// The path of a member's inbox. The name is escaped, so the file is always in [`Self::inboxes_dir`].
@@ -62,8 +71,8 @@ impl MailDir {
 
     /// `None` if another process still holds the lock after `limit`.
     pub fn try_lock_for(&self, limit: Duration) -> io::Result<Option<MailLock>> {
-        fs::create_dir_all(self.inboxes_dir())?;
-        let lock = File::open(self.inboxes_dir())?;
+        self.create_inboxes_dir()?;
+        let lock = fs_err::File::open(self.inboxes_dir())?.into_file();
         Ok(lock_within(&lock, limit).then_some(MailLock { _lock: lock }))
     }
 
@@ -114,7 +123,9 @@ pub(super) fn open(path: &Path, options: &mut fs::OpenOptions) -> io::Result<Fil
     let not_a_file = || io::Error::other(format!("{} is not a regular file", path.display()));
     match options.custom_flags(flags).open(path) {
         Ok(file) if file.metadata()?.is_file() => Ok(file),
-        Err(error) if !path.is_symlink() => Err(error),
+        Err(error) if !path.is_symlink() => {
+            Err(io::Error::new(error.kind(), format!("cannot open {}: {error}", path.display())))
+        }
         _ => Err(not_a_file()),
     }
 }

@@ -8,6 +8,8 @@ mod mail_dir;
 mod manifest;
 mod read_marks;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use inbox_reader::parse as parse_inbox_line;
 pub use inbox_reader::{BadLine, InboxCursor};
 pub use mail_dir::{MailDir, MailLock, is_plain_file_name};
 pub use manifest::MailManifest;

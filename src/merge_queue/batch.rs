@@ -45,6 +45,7 @@ impl MergeQueue {
         let tip = self.current_tip().await?;
         let stack = self.build_stack(&tip, group, later).await?;
         if stack.head != tip {
+            self.hold_for_landing(&stack.head, &tip).await?;
             if let Some(failed) = self.check_stack(&tip, &stack).await? {
                 // If the tip has not moved since the work began, no other task is to blame. The failure then costs
                 // a retry, where a repair would be free.

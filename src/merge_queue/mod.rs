@@ -26,7 +26,7 @@ use run_checks::CheckTarget;
 
 use crate::checks::Baselines;
 use crate::event::{Event, Failure, FailureKind, HaltReason, RunEvent, TaskEvent};
-use crate::git::Repo;
+use crate::git::{MAX_TRIES_BESIDE_GC, Repo};
 use crate::ids::{Oid, RunId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::plan::{Check, Plan};
@@ -60,6 +60,8 @@ pub struct MergeQueue {
     pub last_merge_verify: Option<(Oid, bool)>,
     /// The tips of tasks' own branches that have passed all their checks.
     pub passed_tips: HashSet<Oid>,
+    /// How many landings in a row have ended with an error.
+    pub failed_landings: usize,
 }
 
 /// The run's branch.
@@ -79,16 +81,25 @@ impl MergeQueue {
     /// tasks back in the queue, and that pause the run after an error.
     pub async fn land(&mut self, batch: &[MergeCandidate]) -> Vec<Event> {
         self.set_compares_tests(batch);
+        let gc = self.run_branch.as_ref().map(|run_branch| run_branch.repo.watch_gc());
         let landing = match self.run_branch {
             None => return batch.iter().map(|candidate| candidate.landed_event(None)).collect(),
             Some(_) if self.plan.deliver.per_task => self.land_on_task_branches(batch).await,
             Some(_) => self.land_on_run_branch(batch).await,
         };
+        let failures = std::mem::take(&mut self.failed_landings) + 1;
         let Err((error, remaining)) = landing else { return Vec::new() };
+        // A gc can prune the commits of a landing, which the next one writes again.
+        let tries_again = failures < MAX_TRIES_BESIDE_GC && gc.is_some_and(|gc| gc.has_seen_gc());
+        self.failed_landings = failures;
         let requeue = |it: &MergeCandidate| {
             Event::task(&it.task.id, TaskEvent::TaskInterrupted { failure: None })
         };
-        pause_event(error).into_iter().chain(remaining.into_iter().map(requeue)).collect()
+        pause_event(error)
+            .filter(|_| !tries_again)
+            .into_iter()
+            .chain(remaining.into_iter().map(requeue))
+            .collect()
     }
 
     fn run_branch(&self) -> RunBranch {
@@ -114,6 +125,11 @@ impl MergeQueue {
     fn landing_remote(&self) -> Option<&GitRemote> {
         let is_rebasing = self.run_branch.as_ref().is_some_and(|it| it.name != self.run.branch());
         self.remote.as_deref().filter(|_| !is_rebasing)
+    }
+
+    /// Keeps `commit`, which we have just written on top of `base`, from being pruned. Fails if some of it has been.
+    async fn hold_for_landing(&self, commit: &Oid, base: &Oid) -> Result<(), StepError> {
+        Ok(self.run_branch().repo.set_ref_if_whole(&self.run.landing_ref(), commit, base).await?)
     }
 
     /// Moves `branch` by compare-and-swap. Returns false if it was no longer at `from`.

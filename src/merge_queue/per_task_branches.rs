@@ -73,6 +73,7 @@ impl MergeQueue {
             }
             _ => self.commit_work(candidate, &merged.tree, &start).await?,
         };
+        self.hold_for_landing(&head, &start).await?;
         if let Some(failed) = self.check_task_branch(candidate, &head, &start).await? {
             self.reporter.emit(candidate.blame_event(&failed, false)).await;
             return Ok(true);

@@ -55,6 +55,7 @@ impl MergeQueue {
                     self.return_commit(first, author.as_ref(), failure, stack.conflicts).await?,
                 ));
             }
+            self.hold_for_landing(&stack.head, &tip).await?;
             match self.check_copies(owner, commits, &tip, &stack).await? {
                 Some(_) if stack.copies.len() > 1 => {
                     size = stack.copies.len() / 2;

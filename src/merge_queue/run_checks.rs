@@ -111,7 +111,7 @@ impl MergeQueue {
             if let Some(failure) = failure {
                 self.log.write(&text::one_line(&failure.message, 1000));
                 return match workspace.machine_fault(&failure) {
-                    Some(full_disk) => Err(full_disk.into()),
+                    Some(fault) => Err(fault.into()),
                     None => Ok(Some(FailedCheck { check: check.clone(), failure, cannot_run })),
                 };
             }

@@ -13,7 +13,7 @@ impl Task {
         let filler = TemplateFiller { values, leaves_out_items: false };
         filler.fill_list(&mut self.agent_written_checks, Syntax::Command)?;
         match &mut self.spec.action {
-            TaskAction::Prompt(prompt) => *prompt = values.text(prompt)?,
+            TaskAction::Prompt(prompt) => *prompt = values.text(&prompt.text())?.into(),
             TaskAction::Run(command) => *command = values.command(command)?,
             TaskAction::Goal { goal, verify } => {
                 *goal = values.text(goal)?;

@@ -6,17 +6,23 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::definition::MAX_TASKS;
+use super::expanded_size::ExpandedSize;
 use super::item_needs::order_items;
-use super::task::{ItemSource, Task, TaskParent};
+use super::prompt_text::GroupPrompt;
+use super::task::{ItemSource, Task, TaskAction, TaskParent};
 use super::task_key::TaskCopy;
 use super::template::{TemplateValues, as_text, mentions_item};
 use crate::ids::TaskId;
+use crate::json_limits::{MAX_BULK_VALUES, check_storable, has_more_values_than};
 use crate::text;
 
 /// Parses a command's output into items: a JSON array, or else one item on each line.
 pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
     let output = output.trim_start_matches('\u{feff}');
     let after_bracket = output.trim_start().strip_prefix('[').map(str::trim_start);
+    if after_bracket.is_some() && has_more_values_than(output, MAX_BULK_VALUES) {
+        return Err("its output has more than a million values, which is the limit".into());
+    }
     match after_bracket.map(|rest| (rest, serde_json::from_str(output))) {
         Some((_, Ok(items))) => Ok(items),
         // An item may start with a bracket, as `[id].tsx` does, but `[{` or `["` can only be broken JSON.
@@ -27,6 +33,7 @@ pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
             .lines()
             .map(|line| line.trim_end_matches('\r'))
             .filter(|line| !line.trim().is_empty())
+            .take(MAX_TASKS + 1)
             .map(Value::from)
             .collect()),
     }
@@ -40,19 +47,26 @@ pub fn item_tasks(
 ) -> Result<Vec<Task>, String> {
     let for_each = group.for_each.as_ref().expect("only a task with `for_each` has items");
     if items.len() > MAX_TASKS {
-        return Err(format!("`for_each` gives {} items; the limit is 100,000", items.len()));
+        return Err("`for_each` gives more than 100,000 items, which is the limit".into());
     } else if items.is_empty() && !for_each.allow_empty {
         return Err("`for_each` gives no items: the list is empty; \
                     if that is fine, set `allow_empty = true`"
             .into());
     }
-    let template = Task {
+    let mut template = Task {
         agent_written_checks: agent_written_checks(group, &for_each.source),
         parent: Some(TaskParent::Group(group.id.clone())),
         ..group.copy_for(TaskCopy::GroupItem)
     };
+    let prompt = match &mut template.spec.action {
+        TaskAction::Prompt(prompt) => {
+            Some(GroupPrompt::new(&std::mem::replace(prompt, "".into()).text(), vars))
+        }
+        _ => None,
+    };
     let mut seen = HashSet::new();
     let name_of = |item: &Value| {
+        check_storable(item).map_err(|problem| format!("an item {problem}"))?;
         let missing = |key| {
             format!(
                 "the item {} has no field `{key}`, which `key` names",
@@ -80,10 +94,17 @@ pub fn item_tasks(
     let names = items.iter().map(name_of).collect::<Result<Vec<_>, String>>()?;
     let ids: Vec<_> =
         names.iter().map(|name| TaskId::new(&format!("{}[{name}]", group.id))).collect();
+    let mut size = ExpandedSize::default();
     let task = |(position, needs): (usize, Vec<usize>)| {
         let mut task = Task { id: ids[position].clone(), ..template.clone() };
         task.spec.needs.extend(needs.into_iter().map(|need| ids[need].clone()));
-        task.filled(TemplateValues { vars, item: Some(&items[position]) })
+        let item = &items[position];
+        let mut task = task.filled(TemplateValues { vars, item: Some(item) })?;
+        size.add(&task)?;
+        if let Some(prompt) = &prompt {
+            task.spec.action = TaskAction::Prompt(prompt.for_item(item)?);
+        }
+        Ok(task)
     };
     order_items(items, &names, for_each.key.is_some())?.into_iter().map(task).collect()
 }

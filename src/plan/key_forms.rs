@@ -290,7 +290,7 @@ fn read_for_each(for_each: KeyReader, values: TemplateValues) -> Option<ForEach>
     };
     let source =
         source.or_else(|| field.expected("a list, { glob = \"…\" } or { command = \"…\" }"))?;
-    let source = field.name().parse(|_| values.fill_source(source.clone()))?;
+    let source = field.name().parse(|_| source.clone().filled(values))?;
     Some(ForEach { source, key, allow_empty: allow_empty.unwrap_or(false) })
 }
 

@@ -35,5 +35,14 @@ pub fn load_plan(
     let plan = read_plan(&plan_source, agents.as_ref(), vars);
     Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
-    Ok(LoadedPlan { plan, plan_file: plan_file.canonicalize()?, agents })
+    Ok(LoadedPlan { plan, plan_file: fs_err::canonicalize(plan_file)?, agents })
+}
+
+/// Reads a plan that is in no file, and does not check the names of its agents.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn plan_from_text(toml: &str) -> Result<Plan, Diagnostics> {
+    let source = ConfigFile::new("plan.toml".as_ref(), toml.into());
+    let plan = read_plan(&source, None, &[]);
+    Diagnostics::check([&source])?;
+    Ok(plan.expect("a file that cannot be read has a diagnostic"))
 }

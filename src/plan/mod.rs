@@ -7,6 +7,7 @@ mod check;
 mod definition;
 mod deliver;
 mod derived_tasks;
+mod expanded_size;
 mod for_each;
 mod item_needs;
 mod key_forms;
@@ -15,6 +16,7 @@ mod needs_order;
 mod per_agent;
 mod planner_reply;
 mod project_paths;
+mod prompt_text;
 mod read_first;
 mod read_plan;
 mod read_task;
@@ -36,6 +38,8 @@ pub use deliver::DeliverCommand;
 pub use derived_tasks::{inherit_from_goal, inherit_from_requester};
 pub use for_each::{group_listing_dir, group_signals, item_id, item_tasks, parse_items};
 pub use item_needs::drop_unlisted_needs;
+#[cfg(any(test, feature = "fuzz"))]
+pub use load::plan_from_text;
 pub use load::{LoadedPlan, load_plan};
 pub use needs_order::{NeedsOrder, format_cycle};
 pub use planner_reply::read_planner_reply;
@@ -48,5 +52,7 @@ pub use task::{
     ChangesPolicy, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskParent, TaskParts,
     TaskSpec,
 };
+#[cfg(any(test, feature = "fuzz"))]
+pub use template::TemplateValues;
 pub use template::escape_placeholders;
 pub use write_scope::WriteScope;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::definition::MAX_TASKS;
+use super::expanded_size::ExpandedSize;
 use super::for_each::item_tasks;
 use super::key_forms::PlanContext;
 use super::task::{ItemSource, Task, TaskAction};
@@ -67,13 +68,19 @@ pub(super) fn read_tasks<'a>(
         let own = own.unwrap_or_else(|| WrittenTask::with_action(Some(None)));
         draft_task(field.name(), own, defaults, context)
     };
-    (count > 0).then(|| sort_by_needs(table.fields().map(draft).collect()))
+    let mut size = ExpandedSize::default();
+    let within_limit = |draft: DraftTask<'a>| {
+        size.add(&draft.task).map_err(|message| draft.id.reject(message, None)).ok()?;
+        Some(draft)
+    };
+    let drafts = table.fields().map(draft).map(within_limit).collect::<Option<Vec<_>>>();
+    (count > 0).then(|| drafts.map(sort_by_needs).unwrap_or_default())
 }
 
 impl<'a> WrittenTask<'a> {
     /// A table with no keys, apart from that of `action`.
     pub fn with_action(action: Option<Option<TaskAction>>) -> Self {
-        let values = Task::new(TaskId::new(""), TaskAction::Prompt(String::new()));
+        let values = Task::new(TaskId::new(""), TaskAction::Prompt("".into()));
         Self { action, values, given: Vec::new(), needs: Vec::new() }
     }
 
@@ -137,9 +144,10 @@ fn read_action(table: &mut TomlTable, context: &PlanContext) -> Option<Option<Ta
         let text = context.validate_vars(not_blank(field.key, value)?)?;
         match field.key {
             "run" => Ok(TaskAction::Run(text)),
-            "prompt" => Ok(TaskAction::Prompt(text)),
+            "prompt" => Ok(TaskAction::Prompt(text.into())),
             "goal" => Ok(TaskAction::Goal { goal: text, verify: Vec::new() }),
-            _ => read_prompt_file(value, table.source(), context).map(TaskAction::Prompt),
+            _ => read_prompt_file(value, table.source(), context)
+                .map(|text| TaskAction::Prompt(text.into())),
         }
     };
     Some(field.text().and_then(|text| text.parse(parse)))

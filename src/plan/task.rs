@@ -2,6 +2,7 @@
 //! and `schedule` and `attempt` act on it. These types are part of the stored format, so a new field needs
 //! `#[serde(default)]`. Each key also has a row in `task_keys`.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,9 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::check::{Check, CheckChangePolicy, CheckKey, KnownFailures, TestOptions};
 use super::per_agent::PerAgent;
+use super::prompt_text::PromptText;
 use super::spend_limit::SpendLimit;
+use super::template::TemplateValues;
 use crate::ids::{AgentName, TaskId, short_hash};
 use crate::secrets::Secrets;
 use crate::text;
@@ -143,6 +146,18 @@ pub enum ItemSource {
     Command(String),
 }
 
+impl ItemSource {
+    pub(super) fn filled(self, values: TemplateValues) -> Result<Self, String> {
+        Ok(match self {
+            Self::Glob(globs) => {
+                Self::Glob(globs.iter().map(|glob| values.glob(glob)).collect::<Result<_, _>>()?)
+            }
+            Self::Command(command) => Self::Command(values.command(&command)?),
+            list @ Self::List(_) => list,
+        })
+    }
+}
+
 /// What a task with `for_each` or `goal` was split into.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -159,7 +174,7 @@ pub enum TaskParts {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskAction {
-    Prompt(String),
+    Prompt(PromptText),
     Run(String),
     /// `verify` is the one from `[defaults]`. Every part of the goal must pass it in addition to its own.
     Goal {
@@ -188,9 +203,11 @@ impl TaskParent {
 }
 
 impl TaskAction {
-    pub fn text(&self) -> &str {
-        let (Self::Prompt(text) | Self::Run(text) | Self::Goal { goal: text, .. }) = self;
-        text
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Prompt(prompt) => prompt.text(),
+            Self::Run(text) | Self::Goal { goal: text, .. } => text.into(),
+        }
     }
 
     /// What `changes` is for a task that leaves it out.
@@ -272,7 +289,8 @@ impl Task {
         if let Some(title) = self.title.as_deref().or(first_of_message) {
             return text::one_line(&secrets.redact(title), 200);
         }
-        let first_line = self.spec.action.text().trim_start().lines().next().unwrap_or_default();
+        let action = self.spec.action.text();
+        let first_line = action.trim_start().lines().next().unwrap_or_default();
         let id = text::shorten_middle(&secrets.redact(self.id.as_str()), 50);
         text::one_line(&format!("{id}: {}", secrets.redact(first_line)), 72)
     }

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::shell_quoting::{self, TemplatePiece};
-use super::task::ItemSource;
 use crate::ids::{RunId, TaskId};
 use crate::text;
+
+/// The most that the values in one template may add up to. A short template can name a long value many times.
+const MAX_VALUE_BYTES: usize = 32 << 20;
 
 /// The values that placeholders are replaced with.
 #[derive(Clone, Copy)]
@@ -81,6 +83,13 @@ fn placeholders(template: &str) -> impl Iterator<Item = (&str, &str, &str)> {
     std::iter::successors(next_placeholder(template), |(_, _, after)| next_placeholder(after))
 }
 
+/// How often the template has each of its placeholders.
+pub fn count_placeholders(template: &str) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    placeholders(template).for_each(|(_, name, _)| *counts.entry(name.into()).or_default() += 1);
+    counts
+}
+
 pub fn mentions_item(template: &str) -> bool {
     placeholders(template).any(|(_, name, _)| name.starts_with("item"))
 }
@@ -108,10 +117,23 @@ pub fn as_text(value: &Value) -> String {
 impl TemplateValues<'_> {
     /// Fails if the template uses an unknown variable. Placeholders for an item are not checked.
     pub fn check(&self, template: &str) -> Result<(), String> {
-        let mut names = placeholders(template).map(|(_, name, _)| name);
-        names.try_for_each(|name| {
-            if name.starts_with("vars.") { self.look_up(name).map(drop) } else { Ok(()) }
-        })
+        let mut placeholders = count_placeholders(template);
+        placeholders.retain(|name, _| name.starts_with("vars."));
+        self.check_counted(&placeholders)
+    }
+
+    /// Fails if a template with these counts of placeholders cannot be filled in.
+    pub fn check_counted(&self, placeholders: &BTreeMap<String, usize>) -> Result<(), String> {
+        let mut bytes = 0;
+        for (name, count) in placeholders {
+            bytes += self.look_up(name)?.len() * count;
+            if bytes > MAX_VALUE_BYTES {
+                return Err(
+                    "the values in one template take more than 32 MiB, which is the limit".into()
+                );
+            }
+        }
+        Ok(())
     }
 
     pub fn text(&self, template: &str) -> Result<String, String> {
@@ -159,16 +181,6 @@ impl TemplateValues<'_> {
         self.join(template, literal).map(|glob| normalize_path(&glob))
     }
 
-    pub fn fill_source(&self, source: ItemSource) -> Result<ItemSource, String> {
-        Ok(match source {
-            ItemSource::Glob(globs) => ItemSource::Glob(
-                globs.iter().map(|glob| self.glob(glob)).collect::<Result<_, _>>()?,
-            ),
-            ItemSource::Command(command) => ItemSource::Command(self.command(&command)?),
-            list @ ItemSource::List(_) => list,
-        })
-    }
-
     fn join(&self, template: &str, format: impl Fn(&str) -> String) -> Result<String, String> {
         let format = |piece: &TemplatePiece| match piece {
             TemplatePiece::Text(text) => (*text).to_owned(),
@@ -178,6 +190,7 @@ impl TemplateValues<'_> {
     }
 
     fn pieces<'t>(&self, template: &'t str) -> Result<Vec<TemplatePiece<'t>>, String> {
+        self.check_counted(&count_placeholders(template))?;
         pieces_with(template, |name| self.look_up(name))
     }
 

@@ -175,7 +175,7 @@ fn a_queued_task_has_the_defaults_that_a_prompt_of_the_plan_has() {
         sandbox = 'off'";
     let plan = read(toml, &agents("")).unwrap();
     let mut expected = Task { id: TaskId::new(""), agents: Vec::new(), ..(*plan.tasks[1]).clone() };
-    expected.spec.action = TaskAction::Prompt(String::new());
+    expected.spec.action = TaskAction::Prompt(String::new().into());
     assert_eq!(*plan.defaults.unwrap(), expected);
 }
 

@@ -59,6 +59,16 @@ impl LaunchSpec {
         Ok((child, tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?))
     }
 
+    /// Names the program and its folder, since a missing folder and a missing program give the same error.
+    pub fn start_error(&self, error: &io::Error) -> io::Error {
+        let program =
+            self.argv.first().map(|program| program.to_string_lossy()).unwrap_or_default();
+        io::Error::new(
+            error.kind(),
+            format!("cannot start {program} in {}: {error}", self.cwd.display()),
+        )
+    }
+
     fn spawn_piped(
         &self,
         share_stdin: bool,
@@ -96,7 +106,8 @@ impl LaunchSpec {
             .stdin(Stdio::piped())
             .stdout(stdout)
             .stderr(stderr)
-            .spawn()?;
+            .spawn()
+            .map_err(|error| self.start_error(&error))?;
         let id = supervisor.id().unwrap_or_default().cast_signed();
         ORIGINS.lock().expect("no panic while noting").insert(id, self.origin.clone());
         Ok(SupervisedChild {

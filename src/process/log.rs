@@ -89,7 +89,10 @@ impl LogFile {
         let file = match &mut self.file {
             Some(file) => file,
             None => {
-                self.path.parent().map(fs::create_dir_all).transpose()?;
+                // A task's log is two folders below its run's.
+                if let Some((run, folder)) = self.path.ancestors().nth(3).zip(self.path.parent()) {
+                    crate::folders::create_below(run, folder)?;
+                }
                 let file = OpenOptions::new().create(true).append(true).open(&self.path)?;
                 self.size = file.metadata()?.len();
                 self.file.insert(file)

@@ -11,6 +11,7 @@ mod launch;
 mod log;
 #[cfg(target_os = "linux")]
 mod mount_namespace;
+pub mod open_files;
 mod optional_deadline;
 mod origin;
 mod output;
@@ -37,6 +38,8 @@ pub use own_executable::{installed_program, own_program};
 pub use shell::{Shell, ShellOutcome, StepError};
 pub use signal_hook::low_level::signal_name;
 pub use strict_shell::CommandPurpose;
+#[cfg(any(test, feature = "fuzz"))]
+pub use strict_shell::StrictScript;
 pub use supervisor::{SUPERVISE_ARG, supervise};
 pub use tree::{
     descends_from, is_alive, kill_leftovers_of, kill_our_descendants, variable_of_ancestor,

@@ -17,7 +17,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::{CANNOT_ISOLATE, Isolation, tree};
+use super::{CANNOT_ISOLATE, Isolation, open_files, tree};
 use crate::sandbox::Confinement;
 
 /// The first argument that makes this program a supervisor.
@@ -41,6 +41,8 @@ pub(super) fn arguments(
 ) -> Vec<OsString> {
     let mut arguments = vec![SUPERVISE_ARG.into()];
     arguments.extend(share_stdin.then(|| "--share-stdin".into()));
+    let limit = open_files::original_limit();
+    arguments.extend(limit.iter().flat_map(|it| ["--open-files".into(), it.to_string().into()]));
     arguments.extend(confinement.iter().flat_map(Confinement::arguments));
     arguments.extend(isolation.into_iter().flat_map(Isolation::arguments));
     arguments.push("--".into());
@@ -56,6 +58,10 @@ pub fn supervise(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
                 None => return ExitCode::FAILURE,
                 parsed => confinement = parsed,
             },
+            Some("--open-files") => {
+                let limit = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
+                let _ = limit.map(open_files::set_limit);
+            }
             Some("--share-stdin") => share_stdin = true,
             other => isolation = Isolation::parse(other.unwrap_or_default(), &mut arguments),
         }

@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Project;
-use super::runs::open_store;
 use crate::dispatcher::LiveActivity;
 use crate::event::{Event, EventRecord, RunEvent, TaskEvent};
 use crate::ids::{RunId, TaskId};
@@ -34,7 +33,8 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(dir: RunDir, seq: u64) -> Result<Self> {
-        let store = open_store(&dir)?;
+        let store = EventStore::open_existing(&dir)?;
+        let store = store.with_context(|| format!("run {} has been removed", dir.id))?;
         Ok(Self { identity: store.inode(), store, dir, seq, live_activity: None, watch: None })
     }
 
@@ -91,6 +91,7 @@ impl Project {
     ) -> Result<StatusReport> {
         let mut follower = Follower::new(self.find_run(run)?, 0)?;
         let mut schedule = Schedule::default();
+        view.set_run(&follower.dir);
         if !view.wants_history() {
             for record in skip_history(&mut follower, &mut schedule)? {
                 view.show(&record, &schedule);

@@ -35,6 +35,9 @@ pub use worktree_cleanup::{CLEANUP_COMMAND, WorktreeCleaner, cleanup_main};
 
 use crate::git::Repo;
 use crate::plan::Plan;
+use crate::workspace::reason_if_moved;
+
+const MOVE_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// The folder of the workers' own files, under `XDG_STATE_HOME`.
 pub const WORKERS_DIR: &str = "orchestrate/workers";
@@ -58,7 +61,7 @@ impl Project {
             repo.as_ref().map_or_else(|_| folder.canonicalize(), |repo| Ok(repo.root().into()))?;
         let data_dir =
             repo.as_ref().map_or_else(|_| root.join(".orchestrate/store"), Repo::data_dir);
-        let folder = folder.canonicalize()?;
+        let folder = fs_err::canonicalize(folder)?;
         let subfolder = folder.strip_prefix(&root).ok().and_then(Path::to_str);
         let subfolder = subfolder.filter(|path| !path.is_empty()).map(str::to_owned);
         Ok(Self { root, subfolder, data_dir, repo })
@@ -75,6 +78,17 @@ impl Project {
     /// The repository that a plan works in, or `None` if it works in a shared folder.
     pub fn repo_for(&self, plan: &Plan) -> Result<Option<&Repo>> {
         if plan.workspace.shared { Ok(None) } else { self.require_repo().map(Some) }
+    }
+
+    /// Waits until the project's folder is no longer there, and says so. It polls, since no watch on a folder
+    /// reports that one above it has moved.
+    pub async fn await_move(&self) -> String {
+        loop {
+            if let Some(reason) = reason_if_moved(&self.root) {
+                return reason;
+            }
+            tokio::time::sleep(MOVE_POLL_INTERVAL).await;
+        }
     }
 
     /// The folder of the plans that were written for a prompt or a goal.

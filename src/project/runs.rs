@@ -114,7 +114,7 @@ fn is_unfinished(dir: &RunDir) -> Result<bool> {
 
 /// `None` if the run has not started.
 pub fn first_record(dir: &RunDir) -> Result<Option<EventRecord>> {
-    EventStore::open_existing(dir)?.map_or(Ok(None), |store| store.first())
+    EventStore::open_for_one_read(dir)?.map_or(Ok(None), |store| store.first())
 }
 
 fn started_at(dir: &RunDir) -> Result<Option<Timestamp>> {
@@ -137,8 +137,9 @@ pub fn schedule_and_status(dir: &RunDir) -> Result<(Schedule, StatusReport)> {
     Ok((schedule, status))
 }
 
+/// The store, for one short read.
 pub fn open_store(dir: &RunDir) -> Result<EventStore> {
-    EventStore::open_existing(dir)?.with_context(|| format!("run {} has been removed", dir.id))
+    EventStore::open_for_one_read(dir)?.with_context(|| format!("run {} has been removed", dir.id))
 }
 
 pub fn load_schedule(dir: &RunDir) -> Result<Schedule> {

@@ -2,8 +2,10 @@
 //! `ops`, `runner` and `dispatcher` call it. It never changes a run.
 
 mod agent_rows;
+mod bar_screen;
 mod estimate;
 mod event_lines;
+mod event_printer;
 mod failure_causes;
 mod failure_excerpt;
 mod final_report;
@@ -15,6 +17,8 @@ mod left_aside;
 mod markdown;
 mod notice;
 mod output;
+mod output_queue;
+mod output_stream;
 mod plan_outline;
 mod progress_bars;
 mod questions;
@@ -36,7 +40,11 @@ pub use graph::Graph;
 pub use junit::junit;
 pub use markdown::markdown;
 pub use notice::{Notice, pause_notice, task_notice};
-pub use output::{print, print_json, print_stderr};
+pub use output::{
+    LogWriter, finish_background_writes, print, print_bytes, print_json, print_stderr,
+    stop_waiting_for_readers_at, write_in_background,
+};
+pub use output_stream::stdout_error;
 pub use plan_outline::{plan_outline, unchecked_warning};
 pub use run_list::{Merged, RunListing, run_list};
 pub use sandbox_policy::describe_policy;

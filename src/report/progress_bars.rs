@@ -4,8 +4,9 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::bar_screen::bar_screen;
 use crate::event::{Event, EventRecord, RunEvent, TaskEvent};
 use crate::ids::TaskId;
 use crate::schedule::{Schedule, TaskPhase};
@@ -23,7 +24,7 @@ pub struct ProgressBars {
 
 impl ProgressBars {
     pub fn new() -> Self {
-        let screen = MultiProgress::with_draw_target(ProgressDrawTarget::stderr());
+        let screen = MultiProgress::with_draw_target(bar_screen());
         let total = screen.add(
             ProgressBar::new(0)
                 .with_style(style("{bar:9.green/dim} {pos}/{len} done {elapsed:.dim} {msg}")),

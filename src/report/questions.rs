@@ -8,6 +8,7 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use rustix::termios::{QueueSelector, tcflush, tcgetpgrp};
 use tokio::sync::{mpsc, oneshot};
 
+use super::bar_screen::bar_screen;
 use super::output::print_stderr;
 use super::style::{BOLD, YELLOW, paint};
 use crate::job_channel::{PermissionAnswer, PermissionQuestion};
@@ -60,7 +61,7 @@ pub fn start(screen: Option<MultiProgress>) -> QuestionQueue {
                 () = reply.closed() => print_stderr("That question is no longer open."),
             }
             if let Some(screen) = &screen {
-                screen.set_draw_target(ProgressDrawTarget::stderr());
+                screen.set_draw_target(bar_screen());
             }
         }
     });

@@ -2,59 +2,61 @@
 //! JSON lines.
 
 use std::io::{IsTerminal, stderr};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::output::{print_json, print_stderr, ring_bell};
+use super::event_printer::{EventFormat, EventPrinter};
+use super::output::{ring_bell, stop_waiting_for_readers_at};
 use super::progress_bars::ProgressBars;
 use super::view::RunView;
 use super::{event_lines, questions};
-use crate::event::{Event, EventRecord, RunEvent};
+use crate::event::{Event, EventRecord, HaltReason, RunEvent};
 use crate::ids::TaskId;
 use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::schedule::Schedule;
+use crate::store::RunDir;
 
+/// Its progress bars are drawn only in a process that writes in the background.
 pub struct TerminalView {
-    prints_json: bool,
+    printer: EventPrinter,
     progress_bars: Option<ProgressBars>,
     questions: Option<questions::QuestionQueue>,
-    last_warning: String,
 }
 
 impl TerminalView {
     pub fn new(prints_json: bool) -> Self {
         let can_redraw =
             stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let format = match (prints_json, can_redraw) {
+            (true, _) => EventFormat::Json,
+            (false, true) => EventFormat::LinesAboveBars,
+            (false, false) => EventFormat::Lines,
+        };
         Self {
-            prints_json,
-            progress_bars: (can_redraw && !prints_json).then(ProgressBars::new),
+            printer: EventPrinter::new(format),
+            progress_bars: (format == EventFormat::LinesAboveBars).then(ProgressBars::new),
             questions: None,
-            last_warning: String::new(),
         }
     }
 }
 
 impl RunView for TerminalView {
+    fn set_run(&mut self, run: &RunDir) {
+        self.printer.run = Some(run.clone());
+    }
+
     fn show(&mut self, record: &EventRecord, schedule: &Schedule) {
-        if self.prints_json {
-            return print_json(record);
+        if let Event::Run(RunEvent::RunStopping { halt: HaltReason::Cancel }) = &record.event {
+            stop_waiting_for_readers_at(Instant::now());
         }
-        if let Event::Run(RunEvent::Warning { text }) = &record.event
-            && std::mem::replace(&mut self.last_warning, text.clone()) == *text
-        {
-            return;
-        }
-        if event_lines::rings_bell(record, schedule) {
+        if self.printer.format() != EventFormat::Json && event_lines::rings_bell(record, schedule) {
             ring_bell();
         }
-        let line = event_lines::line(record, schedule, self.progress_bars.is_some());
-        let Some(progress_bars) = &mut self.progress_bars else {
-            return line.iter().for_each(|line| print_stderr(line));
-        };
-        progress_bars.show(record, schedule);
-        if let Some(line) = line {
-            progress_bars.screen().suspend(|| print_stderr(&line));
+        if let Some(progress_bars) = &mut self.progress_bars {
+            progress_bars.show(record, schedule);
         }
+        self.printer.print(record, schedule);
     }
 
     fn show_activity(&mut self, task: &TaskId, activity: &str) {
@@ -64,7 +66,7 @@ impl RunView for TerminalView {
     }
 
     fn wants_history(&self) -> bool {
-        self.prints_json
+        self.printer.format() == EventFormat::Json
     }
 
     fn has_person(&self) -> bool {

@@ -7,9 +7,13 @@ use crate::event::EventRecord;
 use crate::ids::TaskId;
 use crate::job_channel::{PermissionAnswer, PermissionQuestion};
 use crate::schedule::Schedule;
+use crate::store::RunDir;
 
 /// Shows a live run to someone, and asks them questions. The defaults suit a run that nobody watches.
 pub trait RunView {
+    /// Names the run before its first event is shown, so that a view which falls behind can read its record.
+    fn set_run(&mut self, _run: &RunDir) {}
+
     /// Shows one event. `record` has already been applied to `schedule`.
     fn show(&mut self, _record: &EventRecord, _schedule: &Schedule) {}
 

@@ -26,10 +26,10 @@ use crate::ops::OpContext;
 use crate::plan::{LoadedPlan, TaskParts};
 use crate::pool::{Pool, SharedPool};
 use crate::project::Project;
-use crate::report::StatusReport;
+use crate::report::{self, StatusReport};
 use crate::secrets::Secrets;
 use crate::store::{GitRemote, RunLock};
-use crate::workspace::{WorkspaceFactory, WorkspaceLocation};
+use crate::workspace::{WorkspaceFactory, WorkspaceLocation, reason_if_moved};
 use crate::{dispatcher, process};
 
 /// How an invocation of a run ended.
@@ -103,6 +103,7 @@ impl LockedRun<'_> {
         workers: Option<Rc<RunWorkers>>,
     ) -> Result<RunOutcome> {
         let stop_at = self.limits.stop_after.map(|limit| (Instant::now() + limit, limit));
+        stop_at.inspect(|(moment, _)| report::stop_waiting_for_readers_at(moment.into_std()));
         let (requests, mut inbox) = mpsc::channel(16);
         let (live_activity, activity_receiver) = watch::channel(LiveActivity::default());
         let project = self.project.clone();
@@ -129,6 +130,11 @@ impl LockedRun<'_> {
         } else {
             background.spawn_local(signals::forward(halt)?);
         }
+        let (project, halts) = (self.project.clone(), requests.clone());
+        background.spawn_local(async move {
+            let reason = project.await_move().await;
+            let _ = halts.send(DispatcherMessage::Halt(HaltReason::Pause { reason })).await;
+        });
         background.spawn_local(ipc::serve(&self.run_lock.owner.socket(), server)?);
 
         OptionFuture::from(workers.as_ref().map(|it| it.recover_leases(&mut self.journal)))
@@ -289,7 +295,7 @@ impl LockedRun<'_> {
         let mut status = self.journal.status();
         if let Err(error) = outcome {
             // The stored events are valid up to here, as after a kill, so the run can be resumed.
-            let reason = Some(format!("{error:#}"));
+            let reason = reason_if_moved(&self.project.root).or(Some(format!("{error:#}")));
             let _ = self.journal.record(RunEvent::RunFinished {
                 status: RunStatus::Paused,
                 reason: reason.clone(),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::event::HaltReason;
-use crate::process;
+use crate::{process, report};
 
 /// Calls `stop` at the first signal, so that the runs save their work. The second signal kills everything at once.
 ///
@@ -20,6 +20,7 @@ pub fn forward(stop: impl AsyncFnOnce(HaltReason)) -> Result<impl Future<Output 
     };
     Ok(async move {
         let number: u8 = next().await;
+        report::stop_waiting_for_readers_at(std::time::Instant::now());
         stop(HaltReason::Signal { number }).await;
         let number = next().await;
         process::kill_our_descendants();

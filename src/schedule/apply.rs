@@ -240,6 +240,11 @@ impl Schedule {
             | TaskEvent::SkipChecked { .. }
             | TaskEvent::ReviewFinished { .. } => PhaseState::Pending,
             TaskEvent::WorkLost { .. } if entry.phase().is_active() => PhaseState::Pending,
+            TaskEvent::WorkLost { saved_too: true }
+                if entry.is_waiting_for(&WaitReason::Review) =>
+            {
+                PhaseState::Pending
+            }
             TaskEvent::TaskBlamed { .. }
             | TaskEvent::TaskUnlanded { .. }
             | TaskEvent::ReplayReturned { .. } => {

@@ -16,6 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::error::HttpError;
+use super::request_limits::check_value_count;
+use super::rest::id_of;
 use super::state::ServerState;
 use crate::ipc::InputContext;
 use crate::ops::{CATALOG, OpContext};
@@ -140,6 +142,9 @@ pub async fn handle_request(
             ..reply
         };
     }
+    if let Err(error) = check_value_count(text) {
+        return RpcReply { json: Some(rejection_response(text, &error)), ..reply };
+    }
     let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(text) else {
         reply.json = call(methods, text, &mut reply.notifications).await;
         return reply;
@@ -191,8 +196,7 @@ async fn call(
 
 /// Builds the error response for a request that is rejected before it is run.
 pub fn rejection_response(request: &str, error: &HttpError) -> String {
-    let id =
-        serde_json::from_str::<Value>(request).ok().and_then(|request| request.get("id").cloned());
+    let id = request.trim_start().starts_with('{').then(|| id_of(request).ok()).flatten().flatten();
     error_response(id, error.rpc_code(), &error.reason)
 }
 

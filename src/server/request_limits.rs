@@ -11,8 +11,12 @@ use futures_util::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::error::HttpError;
+use crate::json_limits::{MAX_VALUES, has_more_values_than};
+use crate::process::open_files::client_share;
 
 pub const MAX_BODY_BYTES: usize = 32 << 20;
+/// Handling a body takes a few times its size, so there is room for one of the largest, and for small ones beside it.
+const MAX_HELD_BYTES: usize = MAX_BODY_BYTES + (8 << 20);
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUESTS_PER_SECOND: f64 = 200.0;
 const MAX_BURST: f64 = 500.0;
@@ -37,9 +41,14 @@ struct TokenBucket {
 
 impl Default for RequestLimits {
     fn default() -> Self {
-        let [calls, websockets, subscriptions, body_bytes, unauthenticated_body_bytes] =
-            [256, 256, 2048, 4 * MAX_BODY_BYTES, 2 * MAX_BODY_BYTES]
-                .map(|max| Arc::new(Semaphore::new(max)));
+        let [calls, websockets, subscriptions, body_bytes, unauthenticated_body_bytes] = [
+            client_share(32, 256),
+            client_share(16, 256),
+            client_share(8, 2048),
+            MAX_HELD_BYTES,
+            MAX_HELD_BYTES,
+        ]
+        .map(|max| Arc::new(Semaphore::new(max)));
         Self {
             calls,
             websockets,
@@ -68,6 +77,11 @@ impl RequestLimits {
         }
     }
 
+    /// Accounts for the memory of a WebSocket's message, as long as the permit is held.
+    pub fn reserve_for_message(&self, message: &str) -> Result<OwnedSemaphorePermit, HttpError> {
+        reserve(&self.body_bytes, message.len())
+    }
+
     /// Reads a request's body. The permit accounts for its memory, so hold it as long as the body.
     pub async fn read_body(
         &self,
@@ -81,12 +95,7 @@ impl RequestLimits {
             )
         };
         let memory = if has_token { &self.body_bytes } else { &self.unauthenticated_body_bytes };
-        let reserve = |bytes: usize| {
-            memory
-                .clone()
-                .try_acquire_many_owned(bytes as u32)
-                .map_err(|_| HttpError::too_many_requests("too many large bodies are being sent"))
-        };
+        let reserve = |bytes| reserve(memory, bytes);
         if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
@@ -114,6 +123,20 @@ impl RequestLimits {
         };
         tokio::time::timeout(BODY_TIMEOUT, reading).await.unwrap_or_else(|_| timed_out())
     }
+}
+
+fn reserve(memory: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, HttpError> {
+    let permit = memory.clone().try_acquire_many_owned(bytes as u32);
+    permit.map_err(|_| HttpError::too_many_requests("too many large bodies are being sent"))
+}
+
+/// Refuses JSON that would take far more memory once it is parsed.
+pub fn check_value_count(json: &str) -> Result<(), HttpError> {
+    if has_more_values_than(json, MAX_VALUES) {
+        let reason = "the request has more than 100,000 values, which is the limit";
+        return Err(HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, reason));
+    }
+    Ok(())
 }
 
 impl TokenBucket {

@@ -11,6 +11,7 @@ use axum::{Extension, Json};
 use serde_json::{Value, json};
 
 use super::error::HttpError;
+use super::request_limits::check_value_count;
 use super::state::ServerState;
 use crate::ops::OpContext;
 use crate::text;
@@ -82,6 +83,7 @@ pub async fn start_run_or_send_message(
     Extension(context): Extension<OpContext>,
     Extension(body): Extension<Bytes>,
 ) -> RestResult {
+    check_value_count(&String::from_utf8_lossy(&body))?;
     let mut body: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(|error| {
         HttpError::bad_request(&format!(
             "the body is not a JSON object: {}",
@@ -110,6 +112,18 @@ pub async fn start_run_or_send_message(
             Err(HttpError::bad_request("`type` is \"run\", which is the default, or \"message\""))
         }
     }
+}
+
+/// The `id` of a JSON object, if it is a string or a number. The other fields take no memory.
+pub fn id_of(json: &str) -> serde_json::Result<Option<Value>> {
+    #[derive(serde::Deserialize)]
+    struct WithId<'a> {
+        #[serde(borrow)]
+        id: Option<&'a serde_json::value::RawValue>,
+    }
+    let id =
+        serde_json::from_str::<WithId>(json)?.id.filter(|id| !id.get().starts_with(['[', '{']));
+    id.map(|id| serde_json::from_str(id.get())).transpose()
 }
 
 pub fn id_field(body: &Value) -> Option<String> {

@@ -8,12 +8,12 @@ use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::{Extension, Json};
 use hmac::{Hmac, KeyInit, Mac};
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::Sha256;
 
 use super::error::HttpError;
 use super::headers::header_text;
-use super::rest::{QueryParams, RestResult, id_field};
+use super::rest::{QueryParams, RestResult, id_field, id_of};
 use super::state::ServerState;
 use crate::ops::OpContext;
 
@@ -35,14 +35,14 @@ pub async fn receive(
     }
     let body = String::from_utf8_lossy(&body);
     let says_json = header("content-type").is_some_and(|it| it.starts_with("application/json"));
-    let parsed = serde_json::from_str::<WebhookBody>(&body);
+    let parsed = id_of(&body);
     if let Some(error) =
         parsed.as_ref().err().filter(|error| says_json && !body.is_empty() && !error.is_data())
     {
         return Err(HttpError::bad_request(&format!("the body is not valid JSON: {error}")));
     }
     let id = header("idempotency-key").or(header("x-github-delivery")).map(str::to_owned);
-    let id = id.or(parsed.ok().and_then(|body| id_field(&json!({"id": body.id}))));
+    let id = id.or(parsed.ok().and_then(|id| id_field(&json!({"id": id}))));
     state
         .respond(
             StatusCode::ACCEPTED,
@@ -51,12 +51,6 @@ pub async fn receive(
             json!({"name": name, "body": body, "run": query.get("run"), "id": id}),
         )
         .await
-}
-
-/// The one field of a webhook's body that we read. It identifies a repeated delivery.
-#[derive(serde::Deserialize)]
-struct WebhookBody {
-    id: Option<Value>,
 }
 
 /// Checks a signature in GitHub's format: `sha256=` and then the body's HMAC in hex.

@@ -68,12 +68,15 @@ async fn serve_socket(
             Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },
             message = socket.recv(), if calls.len() < MAX_CONCURRENT_CALLS => {
                 let Some(text) = message_text(message?.ok()?) else { continue };
-                match count_request() {
+                match count_request().and_then(|()| state.limits.reserve_for_message(&text)) {
                     _ if is_revoked() => break,
                     Err(error) => vec![json_rpc::rejection_response(&text, &error)],
-                    Ok(()) => {
+                    Ok(memory) => {
                         let (methods, count_request) = (&methods, &count_request);
-                        calls.push(async move { json_rpc::handle_request(methods, &text, count_request).await });
+                        calls.push(async move {
+                            let _memory = memory;
+                            json_rpc::handle_request(methods, &text, count_request).await
+                        });
                         continue;
                     }
                 }

@@ -188,7 +188,7 @@ async fn run(launch: LaunchSpec) -> Result<SandboxTrial> {
         forward_output(stdout, tokio::io::stdout()),
         forward_output(stderr, tokio::io::stderr())
     );
-    let status = status?;
+    let (status, output, errors) = (status?, output?, errors?);
     let evidence = format!("{}\n{output}\n{errors}", launch.argv.join(" ".as_ref()).display());
     let failed = launch.sandbox.iter().filter(|_| !status.success());
     let denials = failed.flat_map(|sandbox| sandbox.denials(&evidence)).collect();
@@ -199,15 +199,16 @@ async fn run(launch: LaunchSpec) -> Result<SandboxTrial> {
 async fn forward_output(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-) -> String {
+) -> Result<String> {
     let (mut tail, mut buffer) = (OutputTail::new(EVIDENCE_BYTES), vec![0; EVIDENCE_BYTES]);
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
         tail.push(&buffer[..length]);
-        if to.write_all(&buffer[..length]).await.and(to.flush().await).is_err() {
-            break;
+        match to.write_all(&buffer[..length]).await.and(to.flush().await) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+            written => written.context("cannot write the command's output")?,
         }
     }
-    tail.text()
+    Ok(tail.text())
 }
 
 /// The exit code as a shell reports it, which is 128 plus the number for a signal.

@@ -5,17 +5,19 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags, params};
 
 use super::RunDir;
 use crate::event::{Event, EventRecord, RunEvent};
 use crate::ids::TaskId;
+use crate::json_limits::{JsonSize, MAX_READABLE_DEPTH};
 
 const VERSION: u32 = 1;
+const READERS_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_PAGE_BYTES: i64 = 4 << 20;
 
 const SCHEMA: &str = "
@@ -50,6 +52,8 @@ pub(super) struct EventRow {
 pub struct EventStore {
     database: Connection,
     path: PathBuf,
+    /// Keeps every writer away while the file is read as one that cannot change.
+    _readers_lock: Option<fs::File>,
 }
 
 impl EventStore {
@@ -62,7 +66,9 @@ impl EventStore {
             store
                 .database
                 .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
-            if store.version()? == 0 {
+            let version = store.version()?;
+            await_readers_at_rest(dir)?;
+            if version == 0 {
                 store.database.execute_batch(&format!(
                     "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
                 ))?;
@@ -80,6 +86,20 @@ impl EventStore {
         }
         let store = Self::connect(dir, OpenFlags::empty())?;
         Ok((store.version()? > 0).then_some(store))
+    }
+
+    /// Like [`Self::open_existing`], but writes nothing to the disk if nobody else has the store open. Drop it soon: it
+    /// may not see later events, and keeps writers waiting.
+    ///
+    /// Opened in the usual way, such a store would get a write-ahead log and its index for as long as it is read.
+    pub fn open_for_one_read(dir: &RunDir) -> Result<Option<Self>> {
+        let path = path(dir);
+        let at_rest = fs::File::open(readers_lock(dir)).ok().and_then(|lock| {
+            lock.try_lock_shared().ok()?;
+            let store = Self { database: open_at_rest(&path)?, path, _readers_lock: Some(lock) };
+            store.version().is_ok_and(|version| (1..=VERSION).contains(&version)).then_some(store)
+        });
+        at_rest.map_or_else(|| Self::open_existing(dir), |store| Ok(Some(store)))
     }
 
     /// Stores all of `events`, or none.
@@ -102,6 +122,10 @@ impl EventStore {
                 Event::Run(event) => (None, serde_json::to_string(event)?),
                 Event::Task { task, event } => (Some(task.as_str()), serde_json::to_string(event)?),
             };
+            ensure!(
+                JsonSize::of(&body).depth <= MAX_READABLE_DEPTH,
+                "an event is nested too deeply to be read back"
+            );
             let mut insert = transaction
                 .prepare_cached("INSERT INTO events (at, task, body) VALUES (?, ?, ?)")?;
             let seq = insert.insert(params![at.as_millisecond(), task, body])?;
@@ -259,7 +283,7 @@ impl EventStore {
             let database =
                 Connection::open_with_flags(&path, flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
             database.busy_timeout(Duration::from_secs(10))?;
-            let store = Self { database, path: path.clone() };
+            let store = Self { database, path: path.clone(), _readers_lock: None };
             anyhow::Ok((store.version()?, store))
         };
         let (version, store) = open().with_context(|| {
@@ -299,23 +323,46 @@ fn has_type(event_type: &str) -> String {
     format!(r#"body GLOB '{{"type":"{event_type}"*'"#)
 }
 
+/// The file on which [`EventStore::open_for_one_read`] holds a shared lock.
+fn readers_lock(dir: &RunDir) -> PathBuf {
+    dir.path.join("readers.lock")
+}
+
+/// Waits for those who read the database's file as one that cannot change. Call it once the write-ahead log exists,
+/// after which no more of them begin.
+fn await_readers_at_rest(dir: &RunDir) -> Result<()> {
+    let lock =
+        fs_err::File::options().append(true).create(true).open(readers_lock(dir))?.into_file();
+    let deadline = Instant::now() + READERS_TIMEOUT;
+    while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+        ensure!(Instant::now() < deadline, "another process has been reading it for a minute");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}
+
 fn path(dir: &RunDir) -> PathBuf {
     dir.path.join("events.db")
 }
 
 /// The format version in the database's header, or 0 if the header cannot be relied on.
 fn version_in_header(path: &Path) -> u32 {
-    // A database in use has this file, and its header may be behind.
-    if path.with_extension("db-wal").exists() {
-        return 0;
-    }
     // SQLite reads the file for us, since closing a handle of our own would drop the locks of our other threads.
+    let version =
+        |it: Connection| it.pragma_query_value(None, "user_version", |row| row.get(0)).ok();
+    open_at_rest(path).and_then(version).unwrap_or(0)
+}
+
+/// Opens the database's own file, with no lock and no other file. `None` if that may not be all of the database.
+fn open_at_rest(path: &Path) -> Option<Connection> {
+    // A database in use has this file, which holds its latest changes.
+    if path.with_extension("db-wal").exists() {
+        return None;
+    }
     let escape = |byte: &u8| format!("%{byte:02x}");
     let name: String = path.as_os_str().as_bytes().iter().map(escape).collect();
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    Connection::open_with_flags(format!("file:{name}?immutable=1"), flags)
-        .and_then(|database| database.pragma_query_value(None, "user_version", |row| row.get(0)))
-        .unwrap_or(0)
+    Connection::open_with_flags(format!("file:{name}?immutable=1"), flags).ok()
 }
 
 fn ensure_readable(path: &Path, version: u32) -> Result<(), NewerFormat> {

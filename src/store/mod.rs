@@ -11,12 +11,15 @@ mod run_lock;
 mod search_index;
 mod state_ref;
 mod task_durations;
+#[cfg(test)]
+mod tests;
 
+pub use crate::folders::create_private_dir;
 pub use event_store::EventStore;
 pub use folder_watch::FolderWatcher;
 pub use git_remote::GitRemote;
 pub use ledger::{EarlyWebhook, IncomingWebhook, Ledger, TokenRow, daemon_dir};
-pub use private_files::{create_private_dir, replace_file};
+pub use private_files::replace_file;
 pub use run_dir::RunDir;
 pub use run_lock::{AlreadyRunning, RunLock, RunOwner, await_unlock, short_temp_dir};
 pub use search_index::SearchIndex;

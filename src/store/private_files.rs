@@ -2,13 +2,8 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-
-/// Creates a folder, and any missing parents, that only the user can enter.
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
 
 /// Replaces a file atomically, so that a reader sees the old contents or the new. The caller must hold a lock that
 /// keeps out other writers.
@@ -16,6 +11,6 @@ pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("tmp");
     let mut options = fs::OpenOptions::new();
     options.write(true).create(true).truncate(true).mode(0o600);
-    options.open(&draft)?.write_all(contents)?;
-    fs::rename(draft, path)
+    fs_err::OpenOptions::from_options(options).open(&draft)?.write_all(contents)?;
+    fs_err::rename(draft, path)
 }

@@ -28,7 +28,7 @@ impl RunDir {
     /// Creates the file that [`Self::notify_daemon`] writes, and returns the folder to watch for those writes.
     pub fn create_notify_file(data_dir: &Path) -> io::Result<PathBuf> {
         create_private_dir(&data_dir.join("runs"))?;
-        fs::write(data_dir.join("runs/.bell"), "").map(|()| data_dir.join("runs"))
+        fs_err::write(data_dir.join("runs/.bell"), "").map(|()| data_dir.join("runs"))
     }
 
     /// Tells the project's daemon, if it has ever had one, that a run or some mail has changed.
@@ -49,7 +49,7 @@ impl RunDir {
     /// Creates the folder. Returns false if it existed already.
     pub fn create_new(&self) -> io::Result<bool> {
         self.path.parent().map(create_private_dir).transpose()?;
-        match fs::create_dir(&self.path) {
+        match fs_err::create_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             created => created.map(|()| true),
         }

@@ -1,8 +1,7 @@
 //! What all the workspaces of a run share: the repository, the temp folder, the socket and the project's sandbox.
 //! `runner` makes one for each run, and a worker makes one for each run that it serves.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -87,6 +86,13 @@ impl WorkspaceFactory {
         Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
     }
 
+    /// Whether [`Self::worktrees_folder`] gives this name for `run`, in a repository at any path.
+    pub fn may_hold_worktrees_of(folder: &Path, run: &RunId) -> bool {
+        let name = folder.file_name().and_then(|name| name.to_str()?.split_once('-'));
+        folder.parent().is_some_and(|parent| parent.ends_with("orchestrate"))
+            && name.is_some_and(|(repository, id)| repository.len() == 16 && id == run.as_str())
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.temp.join("control")
     }
@@ -97,8 +103,8 @@ impl WorkspaceFactory {
     }
 
     pub fn link_program(&self) -> std::io::Result<()> {
-        fs::create_dir_all(self.temp.join("bin"))?;
-        std::os::unix::fs::symlink(crate::process::installed_program()?, self.program())
+        fs_err::create_dir_all(self.temp.join("bin"))?;
+        fs_err::os::unix::fs::symlink(crate::process::installed_program()?, self.program())
     }
 
     pub(super) fn search_path(&self) -> std::ffi::OsString {

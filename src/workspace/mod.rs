@@ -5,10 +5,10 @@
 
 mod agent_sandbox;
 mod factory;
-mod full_disk;
 mod isolation;
 mod launch;
 mod launch_agent;
+mod machine_fault;
 mod port;
 mod private_homes;
 mod setup;
@@ -17,6 +17,7 @@ mod worktree;
 pub use agent_sandbox::{AgentConfinement, AgentSandbox};
 pub use factory::{SOCKET_VARIABLE, WorkspaceFactory, WorkspaceLocation};
 pub use launch_agent::agent_policy;
+pub use machine_fault::reason_if_moved;
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -147,8 +147,8 @@ fn copy_in(
     to.parent().map(fs::create_dir_all).transpose()?;
     let same_target = || fs::read_link(&from).ok().filter(|it| it.is_relative() || !from.is_file());
     match new_target.or_else(same_target) {
-        Some(target) => std::os::unix::fs::symlink(target, to),
-        None if from.is_file() => fs::copy(from, to).map(drop),
+        Some(target) => fs_err::os::unix::fs::symlink(target, to),
+        None if from.is_file() => fs_err::copy(from, to).map(drop),
         None => Ok(()),
     }
 }

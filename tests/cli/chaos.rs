@@ -10,7 +10,8 @@ use rustix::process::Signal;
 use crate::interruptions::*;
 use crate::support::*;
 
-/// A diamond whose sides conflict and whose end first fails its check, and then a command.
+/// A diamond whose sides conflict and whose end first fails its check, and then a command. The end also edits the script
+/// of its check, so that runs a second time as it was.
 const PLAN: &str = r#"
 [tasks.root]
 prompt = "Start."
@@ -29,7 +30,7 @@ verify = "grep -qx right list.txt"
 [tasks.join]
 needs = ["left", "right"]
 prompt = "Join."
-verify = "grep -qx good join.txt"
+verify = "sh check.sh"
 
 [tasks.pack]
 needs = "join"
@@ -54,7 +55,11 @@ steps = [{ write = "root.txt", text = "root\n" }, { run = "echo more > more.txt"
 [[turn]]
 task = "join"
 when = "Finding:"
-steps = [{ write = "join.txt", text = "good\n" }, { say = "Mended." }]
+steps = [
+  { write = "join.txt", text = "good\n" },
+  { write = "check.sh", text = "grep -qx good join.txt # tidied\n" },
+  { say = "Mended." },
+]
 
 [[turn]]
 task = "join"
@@ -88,6 +93,21 @@ fn a_kill_at_any_moment_changes_nothing_in_the_result() {
     let failed: Vec<_> =
         (first..first + number_from_env("CHAOS_ROUNDS", 4)).filter(fails).collect();
     assert!(failed.is_empty(), "these values of CHAOS_SEED failed: {failed:?}");
+}
+
+#[test]
+fn a_kill_during_the_second_run_of_the_checks_changes_nothing_in_the_result() {
+    let project = project();
+    // Only the old script waits, and only on the new code.
+    project.commit("check.sh", &format!("grep -qx good join.txt || exit 1\n{}\n", hold()));
+    project.crash(project.start_and_hold(&[]));
+    std::fs::remove_file(project.notes.join("held")).unwrap();
+    project.leave_note("go");
+    let resumed = project.orchestrate(&["resume", "r", "--json"]).expect(0);
+    assert!(project.notes.join("held").exists(), "the old check must run again");
+    assert!(resumed.events("turn_started").iter().all(|turn| turn["task"] == "pack"));
+    assert_contains(project.landed("check.sh"), "# tidied");
+    project.assert_nothing_is_left();
 }
 
 fn round(seed: u64, events: usize, expected_tree: &str) {
@@ -163,6 +183,7 @@ fn choose(
 
 fn project() -> Project {
     let project = Project::new();
+    project.commit("check.sh", "grep -qx good join.txt\n");
     project.commit("list.txt", "anne\n").plan(PLAN).script(SCRIPT);
     project
 }

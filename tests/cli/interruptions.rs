@@ -78,6 +78,13 @@ impl Project {
         }
     }
 
+    /// Our program, started by a shell that first runs `limits`, such as `ulimit -n 64`.
+    pub fn limited(&self, limits: &str, args: &[&str]) -> std::process::Command {
+        let mut command = self.command("bash");
+        command.args(["-ec", &format!("{limits}; exec \"$0\" \"$@\""), BINARY]).args(args);
+        command
+    }
+
     /// Runs a shell command in the checkout.
     #[track_caller]
     pub fn sh(&self, command: &str) -> String {

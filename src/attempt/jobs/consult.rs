@@ -32,7 +32,7 @@ fn consult_prompt(assignment: &Assignment, worktree: &Path, session_knows_task: 
         )),
         section(
             "The task was",
-            unless_known(Some(text::prefix_lines("> ", assignment.task.spec.action.text()))),
+            unless_known(Some(text::prefix_lines("> ", &assignment.task.spec.action.text()))),
         ),
         section("Its receipt", unless_known(receipt)),
         section("The user asks", assignment.question.clone()),

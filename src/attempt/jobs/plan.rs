@@ -181,14 +181,14 @@ async fn denied_commands(attempt: &Attempt<'_>, tasks: &[Task]) -> anyhow::Resul
     );
     let commands = tasks.iter().flat_map(|task| {
         task.check_commands()
-            .map(String::as_str)
+            .map(Into::into)
             .chain(task.is_command().then(|| task.spec.action.text()))
     });
     let mut denials = Vec::new();
     for command in commands.collect::<std::collections::BTreeSet<_>>() {
         denials.extend(
             broker
-                .denial_for_command(command)
+                .denial_for_command(&command)
                 .await
                 .map(|denial| format!("this command is denied: {denial}")),
         );

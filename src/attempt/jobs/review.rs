@@ -73,7 +73,7 @@ async fn review_prompt(
             attempt.task.public_id(),
             attempt.seat.workspace.path().display()
         )),
-        section("The task", Some(text::prefix_lines("> ", attempt.task.spec.action.text()))),
+        section("The task", Some(text::prefix_lines("> ", &attempt.task.spec.action.text()))),
         section(
             "The goal that it serves",
             attempt.assignment.goal.as_ref().map(|goal| text::prefix_lines("> ", goal)),

@@ -179,8 +179,8 @@ fn link_shims(
         let may_be_called =
             analysis.runs(runner) || (analysis.has_unknown_calls() && is_used_by_project);
         if may_be_called && which::which_in(program, Some(&path), root).is_ok() {
-            fs::create_dir_all(&shims)?;
-            std::os::unix::fs::symlink(process::installed_program()?, shims.join(program))?;
+            fs_err::create_dir_all(&shims)?;
+            fs_err::os::unix::fs::symlink(process::installed_program()?, shims.join(program))?;
         }
     }
     if shims.exists() {

@@ -147,7 +147,22 @@ fn push_line(output: &mut String, line: &str) {
     }
 }
 
-#[cfg(test)]
+/// Reads `output` as the report of each runner, and compares the results with each other.
+#[cfg(any(test, feature = "fuzz"))]
+pub fn read_as_every_report(output: &str) {
+    let mut all = junit::read(output).unwrap_or_default();
+    for (arguments, has_passed) in [(&[][..], true), (&["-json".to_owned()], false)] {
+        let parsers: [Box<dyn OutputParser>; 3] = [
+            Box::new(cargo::CargoParser::new(&[], has_passed)),
+            Box::new(go::GoParser::new(arguments)),
+            Box::new(tap::TapParser::new()),
+        ];
+        parsers.into_iter().for_each(|parser| all.append(read_all(parser, output, has_passed)));
+    }
+    assert!(all.failures_not_in(&all).is_empty());
+}
+
+#[cfg(any(test, feature = "fuzz"))]
 fn read_all(mut reader: Box<dyn OutputParser>, output: &str, has_passed: bool) -> TestRun {
     output.lines().for_each(|line| reader.read(line));
     reader.finish(has_passed)

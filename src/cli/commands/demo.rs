@@ -79,9 +79,12 @@ fn write_project(dir: Option<PathBuf>, real_agent: Option<&str>) -> Result<PathB
             Some(_) if name == "script.toml" || name == "agents.toml" => {}
             Some(agent) => {
                 let agent_line = format!("agent = {}", serde_json::Value::from(agent));
-                fs::write(dir.join(name), contents.replace(r#"agent = "scripted""#, &agent_line))?;
+                fs_err::write(
+                    dir.join(name),
+                    contents.replace(r#"agent = "scripted""#, &agent_line),
+                )?;
             }
-            None => fs::write(dir.join(name), contents)?,
+            None => fs_err::write(dir.join(name), contents)?,
         }
     }
     Ok(dir)

@@ -1,12 +1,12 @@
 //! The `diff` command: prints what a run or one task has changed. Called by `cli::dispatch`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
 
 use crate::ids::{RunId, TaskId};
 use crate::project::{Project, last_review_round};
-use crate::report::print;
+use crate::report::{print, print_bytes};
 use crate::text;
 
 /// Prints the patch. Into a pipe it is written byte for byte, so that `git apply` accepts it.
@@ -29,7 +29,7 @@ pub async fn execute(
         }
     };
     if is_piped {
-        let _ = std::io::stdout().write_all(&patch);
+        print_bytes(patch);
     } else {
         print(text::escape_unprintable(&String::from_utf8_lossy(&patch)).trim_end());
     }

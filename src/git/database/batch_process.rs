@@ -99,7 +99,8 @@ impl RunningGit {
             .stdin(OwnedFd::from(child_socket.try_clone()?))
             .stdout(OwnedFd::from(child_socket))
             .stderr(OwnedFd::from(child_stderr))
-            .spawn()?;
+            .spawn()
+            .map_err(|error| git.start_error(&error))?;
         Ok(Self { child, socket: Some(socket), stderr, requests: 0 })
     }
 

@@ -36,7 +36,7 @@ impl ObjectDatabase {
         if folders.iter().count() > MAX_FOLDERS || folders.iter().any(|it| it.to_str().is_none()) {
             return Ok(None);
         }
-        let index = std::fs::read(file)?;
+        let index = fs_err::read(file)?;
         let Some(entries) = parse(&index, earlier.as_str().len() / 2) else { return Ok(None) };
         self.write_folder(&entries, 0, earlier, &folders).await.map(Some)
     }

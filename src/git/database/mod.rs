@@ -126,6 +126,10 @@ impl ObjectDatabase {
         .await
     }
 
+    pub async fn delete_ref(&self, name: &str) -> Result<()> {
+        self.run_ref_transaction(format!("delete {}", checked_name(name)?)).await
+    }
+
     /// Runs one ref transaction. Git answers with a line each for `start` and `commit`, and exits if it refuses.
     async fn run_ref_transaction(&self, command: String) -> Result<()> {
         self.ref_writer

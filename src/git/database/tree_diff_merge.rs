@@ -18,6 +18,7 @@ use crate::ids::Oid;
 
 const FOLDER_MODE: u32 = 0o040000;
 const FILE_MODE: u32 = 0o100000;
+const SUBMODULE_MODE: u32 = 0o160000;
 const KIND_BITS: u32 = 0o170000;
 
 /// Deeper folders are left to git's own merge.
@@ -90,6 +91,35 @@ impl ObjectDatabase {
         }
         changes.sort_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
         Ok(changes)
+    }
+
+    /// Whether the repository has `to`, and each of its folders and files that differs from that of `from`.
+    pub async fn has_all_added(&self, from: &Oid, to: &Oid) -> Result<bool> {
+        // `find` asks git, where `read` could answer from the cache.
+        let is_missing = async |oid: &Oid| anyhow::Ok(self.find(oid.as_str()).await?.is_none());
+        if is_missing(to).await? {
+            return Ok(false);
+        }
+        let (from, to) = (self.tree_of(from).await?, self.tree_of(to).await?);
+        let mut folders = Vec::from_iter((from != to).then_some((Some(from), to)));
+        while let Some((old, new)) = folders.pop() {
+            if is_missing(&new).await? {
+                return Ok(false);
+            }
+            let (old, new) = (self.tree(old.as_ref()).await?, self.tree(Some(&new)).await?);
+            for (_, [old, new]) in align([&old, &new])? {
+                match new.filter(|_| old != new) {
+                    Some(new) if new.is_folder() => {
+                        folders.push((old.map(TreeEntry::oid), new.oid()))
+                    }
+                    Some(new) if new.mode != SUBMODULE_MODE && is_missing(&new.oid()).await? => {
+                        return Ok(false);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// Whether `commit` has a file or folder at `path`.

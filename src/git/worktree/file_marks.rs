@@ -62,7 +62,7 @@ pub(super) struct FileMarks(HashSet<FileMark>);
 impl FileMarks {
     /// Reads a file of the lines that [`Self::add`] returned. A file that does not exist has no marks.
     pub fn read(file: &Path) -> io::Result<Self> {
-        let lines = match fs::read_to_string(file) {
+        let lines = match fs_err::read_to_string(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             lines => lines?,
         };

@@ -18,6 +18,7 @@ mod snapshot;
 mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -70,9 +71,9 @@ impl Worktree {
             .with_context(|| format!("cannot create {}", parent.display()))?;
         let worktree = Self::open(
             repo,
-            &parent.canonicalize()?.join(format!("seat-{:08x}", fastrand::u32(..))),
+            &fs_err::canonicalize(parent)?.join(format!("seat-{:08x}", fastrand::u32(..))),
         );
-        fs::write(
+        fs_err::write(
             worktree.state_file("ignore"),
             [repo.global_ignore_patterns().await?, vec![b'\n']].concat(),
         )?;
@@ -109,14 +110,8 @@ impl Worktree {
 
     /// Lists the worktrees that were made in `parent`, including those that are partly created or partly removed.
     pub fn list_in(repo: &Repo, parent: &Path) -> Vec<Self> {
-        let entries = |folder: &Path| {
-            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-        };
         // One whose folder was deleted is known only by its registration.
-        let registered = entries(&repo.common_dir().join("worktrees")).filter_map(|git_dir| {
-            let path = Path::new(fs::read_to_string(git_dir.join("gitdir")).ok()?.trim_end())
-                .parent()?
-                .to_owned();
+        let registered = registered_paths(repo).filter_map(|path| {
             (path.parent()?.file_name() == parent.file_name())
                 .then(|| Some(parent.join(path.file_name()?)))?
         });
@@ -130,6 +125,11 @@ impl Worktree {
         paths.iter().map(|path| Self::open(repo, path)).collect()
     }
 
+    /// The folders that hold the repository's linked worktrees, the user's too.
+    pub fn registered_parents(repo: &Repo) -> BTreeSet<PathBuf> {
+        registered_paths(repo).filter_map(|path| Some(path.parent()?.into())).collect()
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -141,12 +141,13 @@ impl Worktree {
 
     /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
     pub fn belongs_to_repo(&self) -> bool {
+        self.path.is_dir() && !self.belongs_to_another_repo()
+    }
+
+    pub fn belongs_to_another_repo(&self) -> bool {
         let link = fs::read_to_string(self.path.join(".git")).unwrap_or_default();
         let owner = Path::new(link.trim_end().trim_start_matches("gitdir: "));
-        let belongs_to_another = owner != self.git_dir
-            && owner.file_name() == self.git_dir.file_name()
-            && owner.exists();
-        self.path.is_dir() && !belongs_to_another
+        owner != self.git_dir && owner.file_name() == self.git_dir.file_name() && owner.exists()
     }
 
     pub fn is_registered(&self) -> bool {
@@ -175,7 +176,7 @@ impl Worktree {
     /// Renames the worktree's folder so that no clean-up removes it, and returns the new path.
     pub fn move_aside(self) -> io::Result<PathBuf> {
         let kept = self.path.with_file_name(format!("kept-{:08x}", fastrand::u32(..)));
-        fs::rename(&self.path, &kept).map(|()| kept)
+        fs_err::rename(&self.path, &kept).map(|()| kept)
     }
 
     pub async fn remove(self) -> Result<()> {
@@ -250,4 +251,17 @@ impl Worktree {
     fn state_file(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Where git says that the repository's linked worktrees are.
+fn registered_paths(repo: &Repo) -> impl Iterator<Item = PathBuf> {
+    entries(&repo.common_dir().join("worktrees")).filter_map(|git_dir| {
+        Some(
+            Path::new(fs::read_to_string(git_dir.join("gitdir")).ok()?.trim_end()).parent()?.into(),
+        )
+    })
 }

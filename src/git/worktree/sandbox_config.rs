@@ -1,10 +1,8 @@
 //! Gives a worktree a git config without credentials, so that git works in a sandbox that blocks the repository's own
 //! config file. `workspace` calls it for a new worktree.
 
-use std::fs;
-use std::os::unix::fs::symlink;
-
 use anyhow::{Context, Result};
+use fs_err::os::unix::fs::symlink;
 
 use super::Worktree;
 use crate::git::ConfigWithCredentials;
@@ -15,8 +13,8 @@ impl Worktree {
     pub fn use_config_without_credentials(&self, settings: &ConfigWithCredentials) -> Result<()> {
         let (public, common_dir) = (self.git_dir.join(PUBLIC_COMMON_DIR), self.repo.common_dir());
         let create = || {
-            fs::create_dir(&public)?;
-            fs::write(public.join("config"), &settings.without_credentials)?;
+            fs_err::create_dir(&public)?;
+            fs_err::write(public.join("config"), &settings.without_credentials)?;
             for name in [
                 "objects",
                 "refs",
@@ -31,7 +29,7 @@ impl Worktree {
             ] {
                 symlink(common_dir.join(name), public.join(name))?;
             }
-            fs::write(self.git_dir.join("commondir"), format!("{PUBLIC_COMMON_DIR}\n"))
+            fs_err::write(self.git_dir.join("commondir"), format!("{PUBLIC_COMMON_DIR}\n"))
         };
         create().with_context(|| format!("cannot create {}", public.display()))
     }

@@ -6,10 +6,10 @@
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fs_err::os::unix::fs::symlink;
 
 use super::Worktree;
 use crate::git::config_credentials::config_text;
@@ -66,24 +66,24 @@ impl SetupRepository<'_> {
         let (git_dir, common_dir) = (&self.git_dir, self.worktree.repo.common_dir());
         force_remove(git_dir)?;
         for folder in ["objects/info", "refs", "hooks", "info"] {
-            fs::create_dir_all(git_dir.join(folder))?;
+            fs_err::create_dir_all(git_dir.join(folder))?;
         }
         // Git LFS cannot follow a relative path here.
         let alternate = [common_dir.as_os_str().as_bytes(), b"/objects\n"].concat();
-        fs::write(git_dir.join("objects/info/alternates"), alternate)?;
-        fs::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
-        fs::write(git_dir.join("packed-refs"), refs)?;
-        fs::write(git_dir.join("config"), config)?;
+        fs_err::write(git_dir.join("objects/info/alternates"), alternate)?;
+        fs_err::write(git_dir.join("HEAD"), format!("{commit}\n"))?;
+        fs_err::write(git_dir.join("packed-refs"), refs)?;
+        fs_err::write(git_dir.join("config"), config)?;
         copy_index(&self.worktree.state_file("index"), &git_dir.join("index"))?;
         for file in ["shallow", "info/exclude", "info/attributes"] {
             if common_dir.join(file).is_file() {
-                fs::copy(common_dir.join(file), git_dir.join(file))?;
+                fs_err::copy(common_dir.join(file), git_dir.join(file))?;
             }
         }
         if common_dir.join("lfs").is_dir() {
             symlink(common_dir.join("lfs"), git_dir.join("lfs"))?;
         }
-        fs::create_dir_all(self.worktree.modules_dir())?;
+        fs_err::create_dir_all(self.worktree.modules_dir())?;
         symlink(self.worktree.modules_dir(), git_dir.join("modules"))?;
         self.worktree.point_dot_git_at(git_dir)
     }
@@ -103,7 +103,7 @@ impl Worktree {
         let link = [b"gitdir: ", git_dir.as_os_str().as_bytes(), b"\n"].concat();
         if fs::read(&file).ok().as_ref() != Some(&link) {
             force_remove(&file)?;
-            fs::write(file, link)?;
+            fs_err::write(file, link)?;
         }
         Ok(())
     }

@@ -96,11 +96,17 @@ impl Worktree {
         self.provisioned.replace(PathSet::read(&self.state_file("provisioned"))?);
         self.editable_setup_files.replace(PathSet::read(&self.state_file("editable"))?);
         self.marks.replace(FileMarks::read(&self.state_file("marks"))?);
+        self.forget_snapshot(started_from).await?;
+        self.snapshot(started_from, outputs).await
+    }
+
+    /// Goes back to the end of the last turn, so that the next snapshot stores every changed file again.
+    pub async fn forget_snapshot(&self, started_from: &Oid) -> Result<()> {
         self.reload_turn()?;
+        self.indexed_tree.take();
         force_remove(&self.state_file("index"))?;
         force_remove(&self.state_file("index.lock"))?;
-        self.git(["read-tree", started_from.as_str()]).bytes().await?;
-        self.snapshot(started_from, outputs).await
+        self.git(["read-tree", started_from.as_str()]).bytes().await.map(drop)
     }
 
     async fn update_index(&self, index: &Path, options: &[&str], paths: &[PathBuf]) -> Result<()> {

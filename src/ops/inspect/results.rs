@@ -131,7 +131,7 @@ impl Operation for GetArtifact {
                     .canonicalize()
                     .ok()
                     .filter(|file| file.starts_with(root) && file.is_file());
-                let file = std::fs::File::open(file.ok_or_else(unknown)?).invalid_input()?;
+                let file = fs_err::File::open(file.ok_or_else(unknown)?).invalid_input()?;
                 let mut start = Vec::new();
                 (&file).take(MAX_ARTIFACT_BYTES as u64).read_to_end(&mut start).invalid_input()?;
                 (file.metadata().invalid_input()?.len(), start)

@@ -53,7 +53,7 @@ pub fn write_settings(
     apply_overrides(&mut config, sessions, hidden_variables, commands);
     let profile = commands.map_or_else(|| Ok(unrestricted_profile()), profile)?;
     config["permissions"] = json!({PROFILE: profile});
-    fs::write(own_folder.join("config.toml"), to_toml(&config)?)
+    fs_err::write(own_folder.join("config.toml"), to_toml(&config)?)
 }
 
 /// Writes `rules` in `own_folder`: those of the user that restrict, and one that makes Codex ask us about each command
@@ -63,25 +63,25 @@ pub fn write_rules(
     own_folder: &Path,
     restricted_prefixes: &[Vec<String>],
 ) -> io::Result<()> {
-    fs::create_dir(own_folder.join("rules"))?;
+    fs_err::create_dir(own_folder.join("rules"))?;
     for file in fs::read_dir(users_folder.join("rules")).into_iter().flatten().flatten() {
         if let Ok(rules) = fs::read_to_string(file.path()) {
             let rules = rules.replace("prefix_rule", "restricting_rule");
-            fs::write(
+            fs_err::write(
                 own_folder.join("rules").join(file.file_name()),
                 format!("{RESTRICTING_RULE}\n{rules}"),
             )?;
         }
     }
     let rule = |words| format!("prefix_rule(pattern = {}, decision = \"prompt\")\n", json!(words));
-    fs::write(
+    fs_err::write(
         own_folder.join("rules/asked-by-orchestrate.rules"),
         String::from_iter(restricted_prefixes.iter().map(rule)),
     )
 }
 
 fn read_config(path: &Path) -> io::Result<Value> {
-    let text = match fs::read_to_string(path) {
+    let text = match fs_err::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         read => read?,
     };

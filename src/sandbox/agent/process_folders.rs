@@ -11,10 +11,12 @@
 //! The numbers are reused, and the links to the sessions stay, because Codex remembers a session's
 //! file by the path that it first had.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use fs_err::os::unix::fs::symlink;
 
 use crate::agents::{FileContent, StateFolder};
 use crate::sandbox::agent_state_paths::{UserStateFolder, folder_entries, state_folder_at};
@@ -33,9 +35,9 @@ impl AgentProcessFolders {
     /// Creates the folders under the first number that no live process holds.
     pub fn claim(state: &Path, folders: &'static [StateFolder]) -> io::Result<Self> {
         let sessions = state.join("sessions");
-        DirBuilder::new().recursive(true).mode(0o700).create(&sessions)?;
+        crate::folders::create_private_dir(&sessions)?;
         for number in 0.. {
-            let lock = File::create(state.join(format!("{number}.lock")))?;
+            let lock = fs_err::File::create(state.join(format!("{number}.lock")))?.into_file();
             match lock.try_lock() {
                 Ok(()) => {}
                 Err(TryLockError::WouldBlock) => continue,
@@ -46,7 +48,7 @@ impl AgentProcessFolders {
             // An agent can leave files that we cannot remove. In that case the next number is tried.
             let is_cleared = |folder: &Path| fs::remove_dir_all(folder).is_ok() || !folder.exists();
             if is_cleared(&root) && is_cleared(&files) {
-                fs::create_dir(&files)?;
+                fs_err::create_dir(&files)?;
                 let claimed = Self { root, files, sessions, folders, _lock: lock };
                 return claimed.link_sessions().map(|()| claimed);
             }
@@ -73,7 +75,7 @@ impl AgentProcessFolders {
                 settings.push((users_folder.path.join(name), own.clone()));
                 continue;
             };
-            fs::create_dir(own.join(folder))?;
+            fs_err::create_dir(own.join(folder))?;
             let is_visible =
                 |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
             let visible = folder_entries(&users_folder.path.join(folder)).filter(is_visible);
@@ -83,7 +85,7 @@ impl AgentProcessFolders {
             let target = folder.join(source.file_name().unwrap_or_default());
             // Files are copied, because Landlock would refuse a linked file once the user had replaced it.
             if source.is_file() {
-                fs::copy(&source, target)?;
+                fs_err::copy(&source, target)?;
             } else if source.is_dir() {
                 symlink(&source, target)?;
             }
@@ -127,7 +129,7 @@ impl AgentProcessFolders {
     fn link_sessions(&self) -> io::Result<()> {
         for kind in self.folders {
             let own = self.folder(kind);
-            fs::create_dir_all(&own)?;
+            fs_err::create_dir_all(&own)?;
             for entry in kind.sessions {
                 let name = entry.trim_end_matches('/');
                 if entry.ends_with('/') {
@@ -146,7 +148,7 @@ impl AgentProcessFolders {
 pub fn own_lock_folder(prefix: &str) -> io::Result<PathBuf> {
     let user = rustix::process::getuid().as_raw();
     let folder = PathBuf::from(format!("{prefix}{user}"));
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    crate::folders::create_private_dir(&folder)?;
     let found = folder.symlink_metadata()?;
     if !found.is_dir() || found.uid() != user {
         return Err(io::Error::other(format!(
@@ -158,14 +160,14 @@ pub fn own_lock_folder(prefix: &str) -> io::Result<PathBuf> {
 }
 
 fn replace_file(path: &Path, content: &FileContent) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    fs_err::create_dir_all(path.parent().unwrap_or(path))?;
     // The copy of a user's file may be read-only.
     let _ = fs::remove_file(path);
     match content {
-        FileContent::Text(text) => fs::write(path, text),
+        FileContent::Text(text) => fs_err::write(path, text),
         FileContent::Script(text) => {
-            fs::write(path, text)?;
-            fs::set_permissions(path, fs::Permissions::from_mode(0o700))
+            fs_err::write(path, text)?;
+            fs_err::set_permissions(path, fs::Permissions::from_mode(0o700))
         }
         FileContent::Link(target) => symlink(target, path),
     }

@@ -195,12 +195,12 @@ impl<'a> AgentRequirements<'a> {
         }
         if let Some(variable) = preset.shell_script_variable {
             let script = state.files.join("before-commands.sh");
-            fs::write(&script, self.shell_script())?;
+            fs_err::write(&script, self.shell_script())?;
             resources.variables.push((variable.into(), script.into()));
         }
         if preset.own_sandbox.is_some() {
             // Its sandbox denies only what exists now, and another agent may soon put a login there.
-            fs::create_dir_all(project.logins_folder())?;
+            fs_err::create_dir_all(project.logins_folder())?;
             let commands = match limits {
                 ProcessLimits::OwnSandbox(commands) => Some(commands),
                 ProcessLimits::OurSandbox | ProcessLimits::None => None,

@@ -6,13 +6,14 @@
 //! it, and the agent's lock on refreshing holds for both.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Context;
+use fs_err::os::unix::fs::symlink;
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
@@ -70,7 +71,7 @@ impl SharedLogin {
     ) -> io::Result<Arc<Self>> {
         // The kernel allows a user only a few watchers, so the seats share one.
         static LIVE: Mutex<BTreeMap<PathBuf, Weak<SharedLogin>>> = Mutex::new(BTreeMap::new());
-        let users_folder = users_folder.canonicalize()?;
+        let users_folder = fs_err::canonicalize(users_folder)?;
         let state = logins.join(short_hash(users_folder.as_os_str().as_encoded_bytes()));
         let mut live = LIVE.lock().expect("no panic while it is held");
         if let Some(shared) = live.get(&state).and_then(Weak::upgrade) {
@@ -92,11 +93,11 @@ impl SharedLogin {
     }
 
     fn start(files: LoginCopy) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&files.state)?;
-        let in_use = File::create(files.state.join(IN_USE))?;
+        crate::folders::create_private_dir(&files.state)?;
+        let in_use = fs_err::File::create(files.state.join(IN_USE))?.into_file();
         in_use.lock_shared()?;
         files.save_origin()?;
-        fs::create_dir_all(files.folder(LoginSide::Copy))?;
+        fs_err::create_dir_all(files.folder(LoginSide::Copy))?;
 
         let watched = files.clone();
         let on_event = move |event: notify::Result<notify::Event>| {
@@ -146,7 +147,7 @@ fn remove_unused(logins: &Path) -> io::Result<()> {
     let states = fs::read_dir(logins).into_iter().flatten().flatten();
     let copies = states.filter_map(|state| LoginCopy::load(state.path()));
     let results = copies.map(|files| {
-        let in_use = File::create(files.state.join(IN_USE))?;
+        let in_use = fs_err::File::create(files.state.join(IN_USE))?.into_file();
         if in_use.try_lock().is_ok() && files.folder(LoginSide::Copy).exists() {
             files.reconcile()?;
             files.remove_copy()?;
@@ -266,7 +267,7 @@ impl LoginCopy {
         &self,
         change: impl FnOnce(&mut SyncRecord) -> io::Result<()>,
     ) -> io::Result<()> {
-        let lock = File::create(self.state.join("record.lock"))?;
+        let lock = fs_err::File::create(self.state.join("record.lock"))?.into_file();
         lock.lock()?;
         let path = self.state.join("record");
         let stored = fs::read(&path).unwrap_or_default();

@@ -210,7 +210,7 @@ declare namespace Api {
     tasks: Array<TaskId>;
   };
 
-  type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "budget" | "agent" | "system" | "full_disk" | "killed" | "full_nats";
+  type FailureKind = "login" | "quota" | "overload" | "crash" | "timeout" | "refusal" | "check" | "merge" | "review" | "config" | "budget" | "agent" | "system" | "full_disk" | "killed" | "machine" | "full_nats";
 
   type FinalCheckStatus = {
     commit: Oid | null;

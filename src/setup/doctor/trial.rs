@@ -1,7 +1,6 @@
 //! A trial: a real run of one agent in a throwaway repository, under the user's own settings for it.
 
 use std::cell::RefCell;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::rc::Rc;
@@ -80,15 +79,15 @@ impl Trial {
         approved: &[&'static str],
     ) -> Result<TrialOutcome> {
         let root = self.folder().join("project");
-        fs::create_dir(&root)?;
+        fs_err::create_dir(&root)?;
         for (name, contents) in files {
-            fs::write(root.join(name), contents)?;
+            fs_err::write(root.join(name), contents)?;
         }
         let repo = Repo::create(&root, "Start\n").await?;
         let plan = self.folder().join("plan.toml");
         let name = toml_string(agent.name.as_str());
         let defaults = format!("[defaults]\nagent = {name}\nretries = 0\ntimeout = '5m'");
-        fs::write(&plan, format!("name = 'doctor'\n{defaults}\n{tasks}"))?;
+        fs_err::write(&plan, format!("name = 'doctor'\n{defaults}\n{tasks}"))?;
         let options = StartRun {
             plan: Some(plan),
             agents_file: agents.file.as_ref().map(|(file, _)| file.clone()),

@@ -27,11 +27,11 @@ pub fn write_stubs(installs: &[PythonInstall], temp: &Path) -> io::Result<Option
     let folder = temp.join("old-copies");
     // Whatever the task has put there, a link included, must not be written through.
     let _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(temp)?;
-    fs::create_dir(&folder)?;
+    fs_err::create_dir_all(temp)?;
+    fs_err::create_dir(&folder)?;
     for (module, sites) in sites {
         let stub = STUB.replace(r#"[""]"#, &serde_json::to_string(&sites)?);
-        fs::write(folder.join(format!("{module}.py")), stub)?;
+        fs_err::write(folder.join(format!("{module}.py")), stub)?;
     }
     Ok(Some(folder))
 }

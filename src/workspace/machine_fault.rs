@@ -1,5 +1,5 @@
-//! Detects that a failure in a workspace was caused by a full disk, so that the task is not blamed for it.
-//! It is called with the failure of a turn or a check.
+//! Detects that a failure in a workspace was caused by a full disk, a lack of resources or a moved project, so that
+//! the task is not blamed for it. It is called with the failure of a turn or a check.
 
 use std::path::Path;
 
@@ -22,11 +22,26 @@ impl Workspace {
             WorkspaceLocation::Git { repo, worktrees } => [worktrees, repo.common_dir()],
             WorkspaceLocation::SharedFolder(folder) => [folder, &self.temp],
         };
+        let project = match &self.factory.location {
+            WorkspaceLocation::Git { repo, .. } => repo.root(),
+            WorkspaceLocation::SharedFolder(folder) => folder,
+        };
+        if let Some(reason) = reason_if_moved(project) {
+            return Some(Failure::new(FailureKind::Machine, reason));
+        }
         let message = |path: &Path| format!("No space left on device at {}", path.display());
         let measured = folders
             .into_iter()
             .find(is_full)
             .map(|path| Failure::new(FailureKind::FullDisk, message(path)));
-        measured.or(failure.is_machine_fault().then(|| failure.clone()))
+        let known = measured.or(failure.is_machine_fault().then(|| failure.clone()));
+        known.or_else(|| failure.as_lack_of_resources())
     }
+}
+
+/// Says what has happened, if the project's folder `root` is no longer there.
+pub fn reason_if_moved(root: &Path) -> Option<String> {
+    matches!(root.try_exists(), Ok(false)).then(|| {
+        format!("{} has been moved or removed; resume the run in its new place", root.display())
+    })
 }
