@@ -15,6 +15,7 @@ mod broker;
 mod budgets;
 mod changed_checks;
 mod chaos;
+mod chaos_rebase;
 mod cleaning;
 mod commands;
 mod config;
