@@ -6,7 +6,7 @@ import { startShowcase } from "./showcase.js";
 
 const [browser, project] = [await launch(), await startShowcase()];
 try {
-  const options = { viewport: { width: 1440, height: 820 }, deviceScaleFactor: 1.5 };
+  const options = { viewport: { width: 1560, height: 840 }, deviceScaleFactor: 1.5 };
   const { page } = await newPage(browser, project, options);
   await page.goto(`/#token=${project.token}`);
   await page.goto("/#/runs/checkout-1?task=payments");
