@@ -7,6 +7,7 @@ mod checkout_view;
 mod child;
 mod environment;
 mod exit_status;
+mod failure_line;
 mod launch;
 mod log;
 #[cfg(target_os = "linux")]
@@ -15,6 +16,7 @@ pub mod open_files;
 mod optional_deadline;
 mod origin;
 mod output;
+mod output_excerpt;
 mod own_executable;
 mod shell;
 pub mod shell_syntax;
@@ -29,6 +31,7 @@ pub use environment::{
     TOKEN_PREFIX, is_daemon_token, is_never_inherited, owner_token, unsupervised_command,
 };
 pub use exit_status::describe_exit_status;
+pub use failure_line::reports_failure;
 pub use launch::LaunchSpec;
 pub use log::Log;
 pub use optional_deadline::sleep_until_optional;

@@ -9,8 +9,9 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::awake_clock::{sleep, timeout};
+use super::output_excerpt::OutputExcerpt;
 use super::strict_shell::{CommandPurpose, ScriptNotices, StrictScript};
-use super::{LaunchSpec, Log, OutputTail, copy_lines, describe_exit_status};
+use super::{LaunchSpec, Log, copy_lines, describe_exit_status};
 use crate::event::{Failure, FailureKind};
 use crate::job_channel::{StopLevel, StopSignal};
 use crate::text;
@@ -37,7 +38,7 @@ impl<E: Into<Failure>> From<E> for StepError {
 
 /// How a command ended.
 pub struct ShellOutcome {
-    /// The start and the end of what the command printed.
+    /// The start, the first failure and the end of what the command printed.
     pub output: String,
     pub failure: Option<Failure>,
     /// `None` if a signal or the time limit ended the command.
@@ -193,30 +194,4 @@ impl Shell<'_> {
 struct CapturedOutput {
     excerpt: OutputExcerpt,
     notices: ScriptNotices,
-}
-
-/// The start and the end of an output.
-struct OutputExcerpt {
-    start: String,
-    end: OutputTail,
-}
-
-impl Default for OutputExcerpt {
-    fn default() -> Self {
-        Self { start: String::new(), end: OutputTail::new(6000) }
-    }
-}
-
-impl OutputExcerpt {
-    fn push(&mut self, text: &str) {
-        let space = if self.end.is_empty() { 2000 - self.start.len() } else { 0 };
-        let (start, rest) = text.split_at(text::head(text, space).len());
-        self.start.push_str(start);
-        self.end.push(rest.as_bytes());
-    }
-
-    fn text(&self) -> String {
-        let gap = if self.end.is_truncated() { "\n[…]\n" } else { "" };
-        format!("{}{gap}{}", self.start, self.end.text())
-    }
 }

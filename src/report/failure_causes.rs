@@ -7,10 +7,10 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::failure_excerpt::reports_failure;
 use super::task_status::TaskStatus;
 use crate::event::FailureKind;
 use crate::ids::TaskId;
+use crate::process::reports_failure;
 
 const MAX_TESTS_NAMED: usize = 30;
 /// Stands for a task's own name, where the failures of two tasks are compared.
