@@ -188,7 +188,7 @@ pub enum CliCommand {
     Deny {
         #[command(flatten)]
         target: WithJson<RequestTarget>,
-        /// For a diff: what its author must change. With no message, the task fails
+        /// For a diff: what its author must change. With no message, or no author as in a `run` task, the task fails
         message: Option<String>,
         /// The same, as a flag
         #[arg(short, long = "message", value_name = "MESSAGE", allow_hyphen_values = true)]

@@ -96,7 +96,15 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Logs { target, deliver, follow, transcript } => {
             let (run, task) = target.resolve_for_reading(&project)?;
             let log = RunLog::choose(task, transcript, deliver)?;
-            project.logs(run.as_ref(), &log, follow, print).await?
+            let mut is_empty = true;
+            let emit = |line: &str| {
+                is_empty = false;
+                print(line)
+            };
+            project.logs(run.as_ref(), &log, follow, emit).await?;
+            if is_empty {
+                print_stderr(log.why_empty());
+            }
         }
         CliCommand::Diff { target, since_review } => {
             let (run, task) = target.resolve_for_reading(&project)?;

@@ -60,7 +60,9 @@ fn table_or(
     rows: impl IntoIterator<Item = Vec<String>>,
     if_empty: &str,
 ) -> String {
-    let cells = |row: Vec<String>| row.iter().map(|cell| text::one_line(cell, 100)).collect();
+    // A command that is cut short cannot be run.
+    let width = |cell: &str| if cell.starts_with("orchestrate ") { 1000 } else { 100 };
+    let cells = |row: Vec<String>| row.iter().map(|it| text::one_line(it, width(it))).collect();
     let headings = headings.iter().map(|head| paint(DIM, head)).collect();
     let rows: Vec<Vec<String>> =
         [headings].into_iter().chain(rows.into_iter().map(cells)).collect();
@@ -424,7 +426,13 @@ impl Render for ViewResult {
                 silence(check.quiet_seconds),
             ]
         };
+        let paused_row = |PausedRun { run, reason }: &PausedRun| {
+            let now = format!("paused: {}", reason.as_deref().unwrap_or("it was interrupted"));
+            let next = format!("orchestrate resume {}", text::shell_quote(run.as_str()));
+            [Some(run.to_string()), Some("-".into()), None, Some(now), Some(next)]
+        };
         let rows = self.tasks.iter().map(task_row).chain(self.final_checks.iter().map(check_row));
+        let rows = rows.chain(self.paused_runs.iter().map(paused_row));
         let rows = rows.map(|cells| cells.map(Option::unwrap_or_default).to_vec());
         table_or(&["RUN", "TASK", "AGENT", "NOW", last], rows, if_empty)
     }

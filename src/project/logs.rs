@@ -37,6 +37,15 @@ impl RunLog {
         })
     }
 
+    pub fn why_empty(&self) -> &'static str {
+        match self {
+            Self::Task(_) => "The task has not started.",
+            Self::Transcript(_) => "No agent has worked on the task.",
+            Self::Merge => "No merge check or final check has run. Name a task to see its log.",
+            Self::Delivery => "No [deliver] command has run.",
+        }
+    }
+
     fn path(&self, dir: &RunDir) -> PathBuf {
         match self {
             Self::Task(task) => dir.task_log(task),

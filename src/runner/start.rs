@@ -348,10 +348,14 @@ async fn choose_run(
         }
     }
     let left = latest.filter(|_| !options.new).and_then(|(_, dir)| load_status(dir).ok());
-    let left = left.filter(|it| !matches!(it.status, RunStatus::Done | RunStatus::Cancelled));
+    let left = left.filter(|it| it.status != RunStatus::Done);
     let note = left.map(|status| {
+        let why = match status.status {
+            RunStatus::Cancelled => "the last run was cancelled",
+            _ => "the base has moved",
+        };
         format!(
-            "starting over, since the base has moved; to continue the unfinished run {} instead: {}",
+            "starting over, since {why}; to continue the unfinished run {} instead: {}",
             status.id,
             status.rerun_command.unwrap_or_default()
         )

@@ -36,6 +36,12 @@ fn a_run_that_starts_over_names_the_unfinished_one() {
     project.commit("more.txt", "more");
     let again = project.orchestrate(&["run", "../plan.toml"]).expect(1);
     again.says("starting over").says("plan.toml --id plan-1");
+
+    project.plan("tasks.a = { run = 'true', approve = true }");
+    project.orchestrate(&["run", "../plan.toml"]).expect(3);
+    project.orchestrate(&["cancel"]).expect(0);
+    let after_cancel = project.orchestrate(&["run", "../plan.toml"]).expect(3);
+    after_cancel.says("the last run was cancelled").says("plan.toml --id plan-2");
 }
 
 #[test]

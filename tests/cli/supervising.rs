@@ -18,6 +18,57 @@ fn view_blocked_looks_into_every_unfinished_run() {
     project.orchestrate(&["view", "blocked"]).says("orchestrate approve r gate");
     assert_eq!(json_of(&project, &["view", "blocked", "--json"])["tasks"][0]["run"], "r");
     project.orchestrate(&["view", "blocked", "--run", "newer"]).says("No task is blocked");
+
+    let path = format!("{}file.js", "folder/".repeat(12));
+    project.plan(&format!(
+        "tasks.each = {{ for_each = ['{path}'], run = 'touch a', review = 'user' }}"
+    ));
+    project.orchestrate(&["run", "../plan.toml", "--id", "long"]).expect(3);
+    project
+        .orchestrate(&["view", "blocked"])
+        .says(&format!("approve long 'each[{path}]' --request"));
+}
+
+#[test]
+fn view_blocked_names_a_run_that_is_paused_with_no_question() {
+    let project = Project::new();
+    project.script(
+        "turn = [{ steps = [{ write = '{task}', text = '.' }, { tokens = 1, usd = 1.0 }] }]",
+    );
+    project.plan("budget.usd = 1\ntasks.a.prompt = '.'\ntasks.b = { prompt = '.', needs = 'a' }");
+    project.run(&[]).expect(3);
+    let blocked = project.orchestrate(&["view", "blocked"]).expect(0);
+    blocked.says("paused: the budget is used up").says("orchestrate resume r");
+    project.orchestrate(&["logs", "b"]).expect(0).says("has not started");
+    project.orchestrate(&["logs"]).expect(0).says("Name a task");
+}
+
+#[test]
+fn a_failure_in_the_middle_of_long_output_reaches_the_report_and_the_author() {
+    let project = Project::new();
+    let check = "test -f a.txt || exit 0
+        seq -f 'test op_error::case_%g ... ok' 400
+        echo \"not ok - adds $((1+1))\"
+        seq -f 'test later_%g ... ok' 900
+        exit 1";
+    project
+        .commit("check.sh", check)
+        .script("turn = [{ steps = [{ write = 'a.txt', text = '.' }] }]");
+    project.plan("tasks.a = { prompt = '.', verify = 'sh check.sh', retries = 1 }");
+    project.run(&[]).expect(1);
+    project.orchestrate(&["status"]).says("exit status 1\n  | not ok - adds 2");
+    assert_contains(&project.prompts("a")[1], "not ok - adds 2");
+}
+
+#[test]
+fn deny_says_whether_the_task_goes_on() {
+    let project = Project::new();
+    project.script("turn = [{ steps = [{ write = 'a.txt', text = '.' }] }]");
+    project
+        .plan("defaults.review = 'user'\ntasks.command.run = 'touch made'\ntasks.a.prompt = '.'");
+    project.run(&[]).expect(3);
+    project.orchestrate(&["deny", "r", "a", "Again"]).expect(0).says("and goes on");
+    project.orchestrate(&["deny", "r", "command", "Again"]).expect(0).says("It has failed");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::event::RunStatus;
 use crate::ids::{RunId, TaskId};
 use crate::ipc::{OpAccess, OpResult};
 use crate::ops::context::OpContext;
@@ -46,6 +47,14 @@ pub struct ViewResult {
     pub items: Vec<QueueItem>,
     /// A final check belongs to no task.
     pub final_checks: Vec<RunningFinalCheck>,
+    /// Those that wait for a person though no task asks anything, as when a budget is used up.
+    pub paused_runs: Vec<PausedRun>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PausedRun {
+    pub run: RunId,
+    pub reason: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +90,7 @@ impl Operation for GetView {
             tasks: Vec::new(),
             items: Vec::new(),
             final_checks: Vec::new(),
+            paused_runs: Vec::new(),
         };
         if self.which == ViewKind::Unclaimed {
             selection.items = current_items(
@@ -116,8 +126,11 @@ impl ViewResult {
             TaskState::Blocked | TaskState::Waiting => view == ViewKind::Blocked,
             _ => false,
         };
-        let chosen = status.tasks.into_iter().filter(is_chosen);
-        self.tasks.extend(chosen.map(|task| TaskActivity::of(run, task, &live_activity)));
+        let chosen: Vec<_> = status.tasks.into_iter().filter(is_chosen).collect();
+        if view == ViewKind::Blocked && status.status == RunStatus::Paused && chosen.is_empty() {
+            self.paused_runs.push(PausedRun { run: run.id.clone(), reason: status.reason });
+        }
+        self.tasks.extend(chosen.into_iter().map(|it| TaskActivity::of(run, it, &live_activity)));
         let quiet = time_since_write(&[run.merge_log()]);
         if status.is_in_final_check && wants_running(quiet) {
             let quiet_seconds = quiet.map(|quiet| quiet.as_secs());

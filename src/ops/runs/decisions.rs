@@ -13,7 +13,7 @@ use crate::ops::context::OpContext;
 use crate::ops::operation::Operation;
 use crate::project::{find_task_entry, load_schedule, load_status, schedule_and_status};
 use crate::report::failure_causes;
-use crate::schedule::ExpectedRequest;
+use crate::schedule::{ExpectedRequest, TaskEntry};
 use crate::store::RunDir;
 use crate::text;
 
@@ -107,7 +107,7 @@ impl Operation for Approve {
 pub struct Deny {
     pub run: Option<String>,
     pub task: String,
-    /// For a diff: what its author must change. With no message, the task fails
+    /// For a diff: what its author must change. With no message, or no author as in a `run` task, the task fails
     pub message: Option<String>,
     /// As for `approve`
     pub request: Option<RequestId>,
@@ -122,12 +122,20 @@ impl Operation for Deny {
 
     async fn perform(self, context: &OpContext) -> OpResult<ControlOutcome> {
         let expected = ExpectedRequest { id: self.request, text: self.expect };
+        let task = TaskId::new(&self.task);
         let request = ControlRequest::Deny {
-            task: TaskId::new(&self.task),
+            task: task.clone(),
             expected,
             message: self.message.unwrap_or_default(),
         };
-        send_decision(context, self.run.as_deref(), request, format!("Denied {}.", self.task)).await
+        let outcome = send_decision(context, self.run.as_deref(), request, String::new()).await?;
+        let schedule = load_schedule(&context.find_run(Some(&outcome.run))?)?;
+        // A message does not always reach an author, so the effect cannot be told from the request.
+        let message = match schedule.entry(&task).and_then(TaskEntry::failure) {
+            Some(_) => format!("Denied {task}. It has failed, and goes on only if you retry it."),
+            None => format!("Denied {task}. Its agent is told so, and goes on."),
+        };
+        Ok(ControlOutcome { message, ..outcome })
     }
 }
 
