@@ -5,7 +5,18 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
 import { hold } from "./project.js";
-import { isInView, node, open, press, reads, runIs, sees, startRun, visit } from "./rig.js";
+import {
+  isInView,
+  node,
+  open,
+  press,
+  reads,
+  runIs,
+  sees,
+  startRun,
+  visit,
+  withoutChangeNotices,
+} from "./rig.js";
 
 const FOLDER = "src/components/widgets/forms/inputs/generated";
 
@@ -28,13 +39,20 @@ test("a failed check shows its failure, its row opens its output, and the log op
   assert(below <= 0, `${below} pixels of the log are below its frame`);
 });
 
-test("a final check shows while it runs, and in the graph when it has failed", async (t) => {
+test("a check's output shows while it runs, and a failed final check is in the graph", async (t) => {
   const { project, page } = await open(t, {
+    "own.sh": `test -f made || exit 0
+      for gate in opened seen; do echo "Before $gate"; until [ -e "$GATES/$gate" ]; do sleep 0.05; done; done`,
     "final.sh": `test -f made || exit 0
       echo Starting; until [ -e "$GATES/final" ]; do sleep 0.05; done; echo 'error: no link'; false`,
-    "plan.toml": `merge.final = "sh final.sh"\ntasks.a.run = "touch made"`,
+    "plan.toml": `merge.final = "sh final.sh"\ntasks.a = { run = "touch made", verify = "sh own.sh" }`,
   });
-  await startRun(project, page);
+  await startRun(project, page, "?task=a&pane=checks");
+  await withoutChangeNotices(page);
+  await sees(page.locator(".log-tail"), "Before opened");
+  project.release("opened");
+  await sees(page.locator(".log-tail"), "Before seen");
+  project.release("seen");
   await page.getByRole("link", { name: /The final check is running/ }).click();
   await sees(page.locator(".log-tail"), "Starting");
   project.release("final");

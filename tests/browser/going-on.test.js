@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until } from "./browser.js";
-import { node, open, press, runIs, sees, startRun } from "./rig.js";
+import { node, open, press, runIs, sees, startRun, visit } from "./rig.js";
 
 /** @import { Page } from "playwright-core" */
 
@@ -27,7 +27,8 @@ test("Retry says that the plan has changed, and continues the run with it", asyn
 
   project.commit("plan.toml", planWith("touch mended"));
   await press(page, "Retry");
-  await page.getByRole("dialog", { name: "The plan has changed" }).waitFor();
+  const dialog = page.getByRole("dialog", { name: "The plan has changed" });
+  await sees(dialog, "every failed, blocked or cancelled task");
   await press(page, "Continue");
   await runIs(page, "Done");
   await focusIsInThePage(page);
@@ -64,6 +65,23 @@ test("New run lets the person choose between continuing and starting over", asyn
   assert.equal((await project.call("runs")).runs.length, 2);
 });
 
+test("New run offers to continue a cancelled run, and asks about its base", async (t) => {
+  const { project, page } = await open(t, {
+    "check.sh": "false",
+    "plan.toml": `tasks.a = { run = "sh check.sh", approve = true, retries = 0 }`,
+  });
+  await project.call("run_start", { plan: "plan.toml", id: "r1" });
+  await project.call("cancel");
+  project.commit("check.sh", "true");
+  project.commit("plan.toml", `tasks.a = { run = "sh check.sh", retries = 0 }`);
+  await page.keyboard.press("n");
+  await sees(page.getByRole("dialog"), "This plan has the run r1: cancelled");
+  await press(page, "Start");
+  await press(page.getByRole("dialog", { name: "The base has changed" }), "Continue");
+  await runIs(page, "Done");
+  assert.equal((await project.call("runs")).runs.length, 1);
+});
+
 test("a run whose budget is spent says what to change, and goes on once that is done", async (t) => {
   const plan = (/** @type {number} */ usd) =>
     `budget.usd = ${usd}\n[tasks]\na.prompt = "Work."\nb = { prompt = "Work.", needs = "a" }`;
@@ -77,7 +95,8 @@ test("a run whose budget is spent says what to change, and goes on once that is 
   await sees(page.locator(".toasts"), "raise `usd` under [budget]");
   assert.equal(await page.getByText("goes on").count(), 0);
 
-  await page.goto("/#/attention");
+  await page.waitForFunction(() => document.title === "(1) r1 · orchestrate");
+  await visit(page, "Needs you 1");
   await page.getByRole("article", { name: "r1 is paused" }).getByRole("link").click();
   project.write("plan.toml", plan(9));
   await press(page, "Resume");
@@ -146,7 +165,7 @@ test("a rebase is started, seen to be stuck, given up, and done onto another bas
   );
 });
 
-test("a failed task is dropped, and the run succeeds without it", async (t) => {
+test("a failed task is dropped, the run succeeds without it, and Retry brings it back", async (t) => {
   const { project, page } = await open(t, { "plan.toml": planWith("false") });
   await startRun(project, page, "?task=bad");
   await runIs(page, "Failed");
@@ -154,4 +173,10 @@ test("a failed task is dropped, and the run succeeds without it", async (t) => {
   await press(page, "Drop the task");
   await node(page, "bad", "dropped").waitFor();
   await runIs(page, "Done");
+
+  project.commit("plan.toml", `${planWith("false")}\n[tasks.added]\nrun = "true"`);
+  await press(page, "Retry task");
+  await press(page, "Continue");
+  await node(page, "added", "done").waitFor();
+  await node(page, "bad", "failed").waitFor();
 });

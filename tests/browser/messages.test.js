@@ -100,8 +100,10 @@ test("long mail can be read to its end, and a long chat or queue to its start", 
   const body = `${"Many words. ".repeat(2000)}The very end.`;
   await project.call("mail_send", { ...room, from: "writer", to: "user", subject: "Long", body });
   for (let n = 1; n <= 305; n++) {
-    await project.call("chat_post", { ...room, text: `Post ${n}.` });
-    await project.call("queue_add", { ...room, text: `Job ${n}.` });
+    await Promise.all([
+      project.call("chat_post", { ...room, text: `Post ${n}.` }),
+      project.call("queue_add", { ...room, text: `Job ${n}.` }),
+    ]);
   }
   await page.goto("/#/team/_project");
   await page.locator("summary", { hasText: "Long" }).click();

@@ -2,8 +2,19 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { until } from "./browser.js";
 import { hold } from "./project.js";
-import { node, open, press, reads, runIs, sees, startRun, visit } from "./rig.js";
+import {
+  node,
+  open,
+  press,
+  reads,
+  runIs,
+  sees,
+  startRun,
+  visit,
+  withoutChangeNotices,
+} from "./rig.js";
 
 test("an agent stops resting on its card, though no run says so", async (t) => {
   const { project, page } = await open(t, {
@@ -73,8 +84,14 @@ test("spend is shown against the budget, by agent and by task, with an estimate 
 
   await project.call("cancel");
   await visit(page, "Runs");
-  await sees(page.getByRole("row", { name: "r1" }), "$4.00");
-  await sees(page.getByRole("row", { name: "r1" }), "not merged");
+  await page.setViewportSize({ width: 390, height: 800 });
+  await withoutChangeNotices(page);
+  const row = page.getByRole("row", { name: "r1" });
+  await sees(row, "$4.00");
+  await sees(row, "Not merged");
+  project.git("merge", "--quiet", "orchestrate/r1");
+  await page.evaluate(() => dispatchEvent(new Event("focus")));
+  await sees(row, /^Merged/);
 });
 
 test("the title counts what waits, and a notification comes only to one who has asked", async (t) => {
@@ -108,4 +125,12 @@ test("the title counts what waits, and a notification comes only to one who has 
   await page.locator(".sidebar").getByLabel("done").waitFor();
   await page.waitForFunction(() => document.title === "r1 · orchestrate");
   assert.deepEqual(shown, ["second needs you", "Run r1: done"]);
+
+  await withoutChangeNotices(page);
+  await page.locator(".sidebar").getByLabel("done").waitFor();
+  project.write("short.toml", "tasks.a.run = 'true'");
+  await project.orchestrate("run", "short.toml", "--id", "unseen");
+  await page.evaluate(() => dispatchEvent(new Event("focus")));
+  await until("the run that was never seen going is told of", () => shown.length > 2);
+  assert.deepEqual(shown.slice(2), ["Run unseen: done"]);
 });

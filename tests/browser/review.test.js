@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { until } from "./browser.js";
 import { node, open, press, reads, runIs, sees, startRun, visit } from "./rig.js";
 
 test("comments on lines go back as one request, and the next round shows what changed since", async (t) => {
@@ -81,6 +82,69 @@ test("changes are requested only of an author and with words, and rejecting is c
   await page.goto("/#/runs/r1");
   await node(page, "command", "failed").waitFor();
   await node(page, "written", "waiting").waitFor();
+});
+
+test("a verdict waits for its round's diff, and a comment stays on its own line", async (t) => {
+  const { project, page } = await open(t, {
+    "plan.toml": `tasks.a = { prompt = "Work.", review = "user" }`,
+    "a.txt": "base",
+    "gate.toml": `tasks.gate = { run = "true", approve = true }`,
+    "script.toml": `[[turn]]
+      when = "Again"
+      steps = [{ write = "a.txt", text = "second" }]
+      [[turn]]
+      steps = [{ write = "a.txt", text = "first" }]`,
+  });
+  await startRun(project, page, "?task=a");
+  await visit(page, "Read the diff");
+  await reads(page.locator("ins"), ["first"]);
+  const approve = page.getByRole("button", { name: "Approve" });
+  await approve.waitFor();
+  const sendHeld = await page.evaluateHandle(() => {
+    const { send } = WebSocket.prototype;
+    /** @type {[WebSocket, string][]} */
+    const held = [];
+    WebSocket.prototype.send = function (/** @type {string} */ text) {
+      if (text.includes('"method":"diff"')) held.push([this, text]);
+      else send.call(this, text);
+    };
+    return () => {
+      WebSocket.prototype.send = send;
+      for (const [socket, text] of held) socket.send(text);
+    };
+  });
+
+  await project.call("request_changes", { task: "a", message: "Again" });
+  await until("the second round", async () => (await project.call("attention")).items.length > 0);
+  // Once the page counts this gate too, it has heard of the second round.
+  await project.call("run_start", { plan: "gate.toml" });
+  await page.waitForFunction(() => document.title.startsWith("(2)"));
+  await reads(page.locator("ins"), ["first"]);
+  assert.equal(await approve.count(), 0);
+  await sendHeld.evaluate((send) => send());
+  await approve.waitFor();
+  await reads(page.locator("ins"), ["second"]);
+
+  // Each view has a removed line 1, and they are different lines.
+  await press(page, "Comment on removed line 1");
+  await page.keyboard.type("Bring it back.");
+  await press(page, "Add to the review");
+  await reads(page.locator("del, .comment p"), ["first", "Bring it back."]);
+  await visit(page, "All changes");
+  await reads(page.locator("del, .comment p"), ["base"]);
+});
+
+test("work in a shared folder has no diff, and is judged by its evidence", async (t) => {
+  const { project, page } = await open(t, {
+    "plan.toml": `workspace.mode = "shared"
+      tasks.a = { run = "touch made", verify = "test -f made", review = "user" }`,
+  });
+  await startRun(project, page, "?task=a");
+  await visit(page, "Read the diff");
+  await sees(page.getByRole("region", { name: "Changes" }), "keeps no diff");
+  await sees(page.getByRole("region", { name: "Evidence" }), "test -f made");
+  await press(page, "Approve");
+  await runIs(page, "Done");
 });
 
 test("after a follow-up, a task's diff, receipt and results cover all of its work", async (t) => {

@@ -42,6 +42,19 @@ export async function startRun(project, page, rest = "") {
   await page.goto(`/#/runs/r1${rest}`);
 }
 
+/** Loads the page again, and the server no longer tells it when anything has changed. A notice that
+ * comes late would otherwise hide that a view does not load again by itself.
+ * @param {Page} page */
+export async function withoutChangeNotices(page) {
+  await page.addInitScript(`
+    const { send } = WebSocket.prototype;
+    WebSocket.prototype.send = function (text) {
+      send.call(this, text.replace('"changes_subscribe"', '"whoami"'));
+    };`);
+  await page.reload();
+  await page.locator("[data-connection=live]").waitFor();
+}
+
 /** @param {Page} page @param {string} task @param {Api.TaskState} state */
 export function node(page, task, state) {
   return page.locator(`.node[data-task="${task}"][data-state=${state}]`);

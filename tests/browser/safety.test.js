@@ -80,8 +80,11 @@ test("signing out reaches every tab, and a revoked link leaves the good token", 
   await sees(second, "The one that you signed in with is kept.");
   await second.reload();
   await sees(second, "No runs yet");
+  await second.keyboard.press("n");
+  await second.getByRole("dialog").waitFor();
   await press(page, "Sign out");
   await second.getByLabel("Token").waitFor();
+  assert.equal(await second.getByRole("dialog").count(), 0);
 });
 
 test("a viewer is offered nothing to change, and is signed out by a revocation", async (t) => {

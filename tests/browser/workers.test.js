@@ -1,6 +1,8 @@
 // What the page shows of workers, with a real NATS server.
 
+import assert from "node:assert/strict";
 import { test } from "node:test";
+import { faultsOf } from "./faults.js";
 import { hold } from "./project.js";
 import { open, press, runIs, sees, startRun, visit } from "./rig.js";
 
@@ -24,6 +26,8 @@ test("a task says which worker has it, and an admin drains that worker", async (
   const row = page.locator(".workers tr", { hasText: "lab" });
   await sees(row, "1 of 4");
   await sees(page.locator(".sessions"), "on lab");
+  await sees(page.getByRole("article", { name: "far" }), "on workers");
+  assert.deepEqual(await faultsOf(page, "ordinary-workers"), []);
   await press(row, "Drain");
   await press(page.getByRole("dialog"), "Drain");
   await sees(row, "Draining");

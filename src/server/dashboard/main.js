@@ -3,7 +3,7 @@
 import { Connection, identify } from "./common/connection.js";
 import { h, Slot } from "./common/dom.js";
 import { forgetDrafts } from "./common/drafts.js";
-import { toast, toasts } from "./common/overlays.js";
+import { closeOverlays, toast, toasts } from "./common/overlays.js";
 import { loadPreference, onChangeInOtherTab, savePreference } from "./common/preferences.js";
 import { readRoute } from "./common/router.js";
 import { applyTheme } from "./common/theme.js";
@@ -27,6 +27,7 @@ function takeToken() {
 /** @param {boolean} wasRefused */
 function askForToken(wasRefused) {
   savePreference("token", null);
+  closeOverlays();
   screen.hold(`sign in ${++latestEntry}`, () => signIn(wasRefused, openDashboard));
 }
 

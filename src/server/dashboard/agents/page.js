@@ -43,9 +43,12 @@ export function agentsPage(app, signal) {
     const inRuns = new Map(Object.entries(pool.in_runs));
     const installed = agents.filter((agent) => agent.health !== "missing");
     const others = [...inRuns].filter(([name]) => !installed.some((agent) => agent.name === name));
+    // The pool learns of a worker's agent only when that has spent something.
+    const isOnWorkers = (/** @type {string} */ name) =>
+      Object.hasOwn(pool.elsewhere, name) || live.some((it) => it.agent === name && it.worker);
     const cards = [
       ...installed.map((agent) => card(app, agent, jobs, inRuns.get(agent.name))),
-      ...others.map(([name, use]) => otherCard(name, use, Object.hasOwn(pool.elsewhere, name))),
+      ...others.map(([name, use]) => otherCard(name, use, isOnWorkers(name))),
     ];
     const missing = agents.filter((agent) => agent.health === "missing").map((it) => it.name);
     const advice = ["Install one with ", h("code", {}, "orchestrate agents install claude"), "."];

@@ -5,6 +5,7 @@ import { capitalized, count } from "../common/format.js";
 import { link } from "../common/router.js";
 import { badge, empty, loading, moreButton, pageHeader } from "../common/widgets.js";
 import { attentionCard } from "./card.js";
+import { pausedRuns } from "./waiting.js";
 
 /** @import { App } from "../shell/shell.js" */
 
@@ -23,9 +24,7 @@ export function attentionPage(app, signal) {
     if (!needs) return show(element, loading());
     const calm = "Permission requests, approvals and questions from every run appear here.";
     const tasks = new Set(needs.map(({ run, task }) => `${run}/${task}`)).size;
-    const asking = new Set(needs.map(({ run }) => run));
-    const paused =
-      app.runs.value?.filter((it) => it.status === "paused" && !asking.has(it.id)) ?? [];
+    const paused = pausedRuns(app);
     show(
       element,
       pageHeader("Needs you", tasks > 0 && `${count(tasks, "task")} cannot go on alone`),
@@ -41,8 +40,7 @@ export function attentionPage(app, signal) {
   return element;
 }
 
-/** A run that a budget, a login or a broken check has stopped asks no question, and still waits.
- * @param {Api.RunListing} run */
+/** @param {Api.RunListing} run */
 function pausedCard({ id, reason }) {
   const name = h("a", { class: "strong words", href: link(["runs", id]) }, id);
   return h(

@@ -1,11 +1,12 @@
-// Keeps what is on screen up to date with the server, without polling.
+// Keeps what is on screen up to date with the server.
 
 import { toApiError } from "./connection.js";
-import { show } from "./dom.js";
+import { every, show } from "./dom.js";
 import { errorMessage, loading } from "./widgets.js";
 
 /** @import { Connection, ApiError } from "./connection.js" */
 
+const POLL_SECONDS = 2;
 const MAX_RELOAD_DELAY_MS = 3000;
 /** The bounds allow for a browser whose clock differs from the server's. */
 const MIN_EXPIRY_WAIT_MS = 1000;
@@ -20,11 +21,13 @@ const MAX_EXPIRY_WAIT_MS = 60_000;
  * @param {() => Promise<T>} load
  * @param {(answer: T) => void} deliver
  * @param {(apiError: ApiError) => void} fail
+ * @param {() => boolean} [mayGrow] For a command's output, which brings no notification: it is
+ *   also loaded periodically while this holds.
  */
-export function loadLive(connection, signal, load, deliver, fail) {
+export function loadLive(connection, signal, load, deliver, fail, mayGrow) {
   let isLoading = false;
   let isStale = false;
-  connection.changes.watch(signal, async () => {
+  const reload = async () => {
     isStale = true;
     if (isLoading) return;
     isLoading = true;
@@ -43,7 +46,9 @@ export function loadLive(connection, signal, load, deliver, fail) {
       await new Promise((resolve) => setTimeout(resolve, rest));
     }
     isLoading = false;
-  });
+  };
+  connection.changes.watch(signal, reload);
+  if (mayGrow) every(signal, POLL_SECONDS, () => mayGrow() && reload());
 }
 
 /**
@@ -55,10 +60,12 @@ export function loadLive(connection, signal, load, deliver, fail) {
  * @param {AbortSignal} signal
  * @param {() => Promise<T>} load
  * @param {(answer: T) => void} deliver
+ * @param {() => boolean} [mayGrow]
  */
-export function loadLiveInto(element, connection, signal, load, deliver) {
+export function loadLiveInto(element, connection, signal, load, deliver, mayGrow) {
   show(element, loading());
-  loadLive(connection, signal, load, deliver, (apiError) => show(element, errorMessage(apiError)));
+  const fail = (/** @type {ApiError} */ apiError) => show(element, errorMessage(apiError));
+  loadLive(connection, signal, load, deliver, fail, mayGrow);
   return element;
 }
 

@@ -40,10 +40,15 @@ export async function perform(connection, method, params, success) {
     toastResult(await connection.mutate(method, params), success);
     return true;
   } catch (error) {
-    const { message, hint } = toApiError(error);
-    toast("failed", message, hint);
+    toastError(error);
     return false;
   }
+}
+
+/** @param {unknown} error */
+export function toastError(error) {
+  const { message, hint } = toApiError(error);
+  toast("failed", message, hint);
 }
 
 /** @param {Outcome} outcome @param {string} [success] */
@@ -66,6 +71,12 @@ export async function copy(text) {
   } catch {
     toast("failed", "The browser does not allow copying here.", text);
   }
+}
+
+/** They lie outside the page, so they would stay above the sign-in screen with what they show. */
+export function closeOverlays() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  toasts.replaceChildren();
 }
 
 /** @param {string} title @param {Child[]} children */

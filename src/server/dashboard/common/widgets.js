@@ -59,12 +59,17 @@ export function form(kind, submit, ...children) {
   const onsubmit = (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
     const element = /** @type {HTMLFormElement} */ (event.currentTarget);
-    const entries = [...new FormData(element)].map(([name, value]) => [name, String(value)]);
     whileBusy(event, async () => {
-      if (await submit(Object.fromEntries(entries), element)) element.reset();
+      if (await submit(valuesOf(element), element)) element.reset();
     });
   };
   return h("form", { class: kind, onsubmit }, ...children);
+}
+
+/** @param {HTMLFormElement} element @returns {Record<string, string>} */
+export function valuesOf(element) {
+  const entries = [...new FormData(element)].map(([name, value]) => [name, String(value)]);
+  return Object.fromEntries(entries);
 }
 
 /** @param {Event} event @param {Action} act */

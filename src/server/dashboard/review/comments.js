@@ -32,7 +32,7 @@ export class Comments {
   edit(path, line) {
     const place = placeOf(path, line);
     const box = h("textarea", { name: "text", rows: 4, required: true });
-    box.value = this.#at(place)?.text ?? "";
+    box.value = this.#at(place, line)?.text ?? "";
     const body = [h("pre", "block", line.text || " "), field("Comment", box)];
     /** @param {Record<string, string>} values */
     const save = async ({ text }) => this.#set(place, line, text.trim());
@@ -43,7 +43,7 @@ export class Comments {
    * @param {string} path @param {Line} line */
   below(path, line) {
     const place = placeOf(path, line);
-    const comment = this.#at(place);
+    const comment = this.#at(place, line);
     if (!comment) return null;
     const quiet = { class: "button quiet" };
     return h(
@@ -55,15 +55,21 @@ export class Comments {
     );
   }
 
-  /** @param {string} place */
-  #at(place) {
-    return this.all.find((comment) => comment.place === place);
+  /** @param {string} place @param {Line} line */
+  #at(place, line) {
+    return this.all.find((comment) => isOn(comment, place, line));
   }
 
   /** @param {string} place @param {Line} line @param {string} text With none, the comment is removed. */
   #set(place, line, text) {
-    const others = this.all.filter((comment) => comment.place !== place);
+    const others = this.all.filter((comment) => !isOn(comment, place, line));
     saveDraft(this.#key, text ? [...others, { place, code: line.text, text }] : others);
     this.#changed();
   }
+}
+
+/** One round and the whole work start from different files, so a removed line's number names two lines.
+ * @param {LineComment} comment @param {string} place @param {Line} line */
+function isOn(comment, place, line) {
+  return comment.place === place && comment.code === line.text;
 }

@@ -1,6 +1,6 @@
 // A run's Log tab: how its final check ended, and what the checks of its branch printed.
 
-import { every, h, show } from "../common/dom.js";
+import { h, show } from "../common/dom.js";
 import { capitalized, count } from "../common/format.js";
 import { loadLiveInto } from "../common/live-updates.js";
 import { logTail } from "../common/widgets.js";
@@ -28,9 +28,7 @@ export function logView({ connection }, state, signal) {
         h("p", { class: "notice words", "data-state": "waiting" }, capitalized(warning)),
       ),
     );
-  loadLiveInto(logs, connection, signal, load, draw);
-  // A check's output brings no notification, so it is read again while one may be running.
-  every(signal, 2, () => state.isCheckingBranch() && load().then(draw, () => {}));
+  loadLiveInto(logs, connection, signal, load, draw, () => state.isCheckingBranch());
   return h("div", { class: "pane stack results", tabindex: 0 }, verdict, logs);
 }
 

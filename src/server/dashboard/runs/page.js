@@ -2,7 +2,6 @@
 
 import { h, show } from "../common/dom.js";
 import { capitalized, cost, count, number } from "../common/format.js";
-import { newRunButton } from "../common/new-run-dialog.js";
 import { link } from "../common/router.js";
 import {
   badge,
@@ -14,13 +13,14 @@ import {
   table,
   time,
 } from "../common/widgets.js";
+import { newRunButton } from "./new-run-dialog.js";
 
 /** @import { App } from "../shell/shell.js" */
 
 const PAGE_SIZE = 100;
 
 /** @type {Record<Api.Merged, string>} */
-const MERGED = { yes: "merged", partly: "partly merged", no: "not merged" };
+const MERGED = { yes: "Merged", partly: "Partly merged", no: "Not merged" };
 
 /** @param {App} app @param {AbortSignal} signal */
 export function runsPage(app, signal) {
@@ -77,15 +77,11 @@ function row(run, needs) {
       {},
       isWaiting ? badge("waiting", "Needs you") : badge(status),
       reason && h("small", "why", capitalized(reason)),
+      merged && h("small", {}, MERGED[merged]),
     ),
     h("td", {}, h("div", "row", meter(progress, [["done", done]], tasks), progress)),
     h("td", {}, cost(run)),
-    h(
-      "td",
-      {},
-      h("span", "mono muted words", branch ?? "–"),
-      merged && h("small", {}, MERGED[merged]),
-    ),
+    h("td", "mono muted words", branch ?? "–"),
     h("td", "muted", time(started_at)),
   );
 }

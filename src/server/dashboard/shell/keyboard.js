@@ -1,9 +1,9 @@
 // Shortcuts that work on every page.
 
 import { h } from "../common/dom.js";
-import { startRun } from "../common/new-run-dialog.js";
 import { openDialog } from "../common/overlays.js";
 import { closeTaskLink, link, route } from "../common/router.js";
+import { startRun } from "../runs/new-run-dialog.js";
 
 /** @import { App } from "./shell.js" */
 

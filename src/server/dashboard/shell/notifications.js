@@ -5,6 +5,7 @@ import { loadPreference, savePreference } from "../common/preferences.js";
 import { link, taskLink } from "../common/router.js";
 import { iconButton } from "../common/widgets.js";
 
+/** @import { Observable } from "../common/observable.js" */
 /** @import { App } from "./shell.js" */
 
 const MAX_BODY_LENGTH = 200;
@@ -30,31 +31,40 @@ export function notificationButton() {
   return element;
 }
 
-/** @param {App} app @param {AbortSignal} signal */
+/** What waited or had stopped already when the page opened is no news.
+ * @param {App} app @param {AbortSignal} signal */
 export function notifyOfNews({ needs, runs }, signal) {
-  /** What waited already when the page opened is no news.
-   * @type {Set<string> | undefined} */
-  let known;
-  needs.watch(signal, (items) => {
-    if (!items) return;
-    const keyOf = (/** @type {Api.AttentionItem} */ need) => JSON.stringify(need);
-    const [first, ...others] = items.filter((need) => known?.has(keyOf(need)) === false);
-    known = new Set(items.map(keyOf));
-    if (!first) return;
+  onNewItems(needs, signal, JSON.stringify, ([first, ...others]) => {
     const [title, href] = others.length
       ? [`${others.length + 1} things need you`, link(["attention"])]
       : [`${first.task} needs you`, taskLink(first.run, first.task)];
     notify(title, `${first.run}: ${first.text}`, href);
   });
-
-  /** @type {Set<string>} */
-  let going = new Set();
-  runs.watch(signal, (all) => {
-    for (const { id, status, reason } of all ?? []) {
-      if (status === "running" || !going.has(id)) continue;
-      notify(`Run ${id}: ${status}`, reason ?? "", link(["runs", id]));
+  // A short run may never be seen going.
+  const keyOf = (/** @type {Api.RunListing} */ { id, status }) => `${id} ${status}`;
+  onNewItems(runs, signal, keyOf, (changed) => {
+    for (const { id, status, reason } of changed) {
+      if (status !== "running") notify(`Run ${id}: ${status}`, reason ?? "", link(["runs", id]));
     }
-    going = new Set(all?.filter((run) => run.status === "running").map((run) => run.id));
+  });
+}
+
+/**
+ * Calls `react` with the items whose keys the list lacked before, if there are any.
+ * @template Item
+ * @param {Observable<Item[] | null>} list
+ * @param {AbortSignal} signal
+ * @param {(item: Item) => string} keyOf
+ * @param {(added: Item[]) => void} react
+ */
+function onNewItems(list, signal, keyOf, react) {
+  /** @type {Set<string> | undefined} */
+  let known;
+  list.watch(signal, (items) => {
+    if (!items) return;
+    const added = items.filter((item) => known?.has(keyOf(item)) === false);
+    known = new Set(items.map((item) => keyOf(item)));
+    if (added.length) react(added);
   });
 }
 

@@ -2,10 +2,11 @@
 
 import { agentsPage } from "../agents/page.js";
 import { attentionPage } from "../attention/page.js";
+import { waitingCount } from "../attention/waiting.js";
 import { h, Slot, show } from "../common/dom.js";
 import { loadLive } from "../common/live-updates.js";
 import { Observable } from "../common/observable.js";
-import { toast } from "../common/overlays.js";
+import { toastError } from "../common/overlays.js";
 import { route } from "../common/router.js";
 import { button, empty, iconButton, mark, pageHeader } from "../common/widgets.js";
 import { reviewPage } from "../review/page.js";
@@ -17,7 +18,7 @@ import { notifyOfNews } from "./notifications.js";
 import { sidebar } from "./sidebar.js";
 import { brand } from "./sign-in.js";
 
-/** @import { Connection, ApiError } from "../common/connection.js" */
+/** @import { Connection } from "../common/connection.js" */
 
 /**
  * @typedef {object} App
@@ -60,9 +61,9 @@ export function shell(connection, identity, signal, signOut) {
   };
   const showTitle = () => {
     const { title } = pageAt(route.value.path);
-    const needs = app.needs.value?.length;
+    const needs = waitingCount(app);
     document.title = `${needs ? `(${needs}) ` : ""}${title} · orchestrate`;
-    show(waiting, !!needs && h("a", { class: "count", href: "#/attention" }, `${needs} waiting`));
+    show(waiting, needs > 0 && h("a", { class: "count", href: "#/attention" }, `${needs} waiting`));
   };
 
   let shownKey = "";
@@ -76,7 +77,7 @@ export function shell(connection, identity, signal, signOut) {
     if (movesFocus) page.element.focus();
     showTitle();
   });
-  app.needs.watch(signal, showTitle);
+  for (const source of [app.needs, app.runs]) source.watch(signal, showTitle);
   connection.state.watch(signal, (state) => {
     element.dataset.connection = state;
     const words = "Connection lost. What you see may be out of date. Reconnecting…";
@@ -110,10 +111,11 @@ function openApp(connection, identity, signal) {
     runs: new Observable(/** @type {Api.RunListing[] | null} */ (null)),
     needs: new Observable(/** @type {Api.AttentionItem[] | null} */ (null)),
   };
-  const showError = (/** @type {ApiError} */ { message, hint }) => toast("failed", message, hint);
   const [runs, needs] = [() => connection.get("runs"), () => connection.get("attention")];
-  loadLive(connection, signal, runs, (answer) => app.runs.set(answer.runs.reverse()), showError);
-  loadLive(connection, signal, needs, (answer) => app.needs.set(answer.items), showError);
+  loadLive(connection, signal, runs, (answer) => app.runs.set(answer.runs.reverse()), toastError);
+  loadLive(connection, signal, needs, (answer) => app.needs.set(answer.items), toastError);
+  // A merge, or a commit to a run's base, is made in another window and brings no notification.
+  addEventListener("focus", () => connection.refresh(), { signal });
   return app;
 }
 

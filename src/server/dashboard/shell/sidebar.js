@@ -1,12 +1,13 @@
 // The sidebar: links to the pages and the latest runs, and who is signed in.
 
+import { waitingCount } from "../attention/waiting.js";
 import { h, show } from "../common/dom.js";
 import { number } from "../common/format.js";
 import { icon } from "../common/icons.js";
-import { newRunButton } from "../common/new-run-dialog.js";
 import { link, route } from "../common/router.js";
 import { switchTheme } from "../common/theme.js";
 import { iconButton, mark } from "../common/widgets.js";
+import { newRunButton } from "../runs/new-run-dialog.js";
 import { showShortcuts } from "./keyboard.js";
 import { notificationButton } from "./notifications.js";
 import { brand } from "./sign-in.js";
@@ -20,7 +21,7 @@ const MAX_RUNS = 12;
 export function sidebar(app, signal, signOut) {
   const nav = h("nav", { "aria-label": "Main" });
   const draw = () => {
-    const needs = app.needs.value?.length ?? 0;
+    const needs = waitingCount(app);
     const runs = app.runs.value?.slice(0, MAX_RUNS) ?? [];
     show(
       nav,

@@ -104,7 +104,8 @@ export class PatchView {
       this.#fileLimit += FILES_AT_ONCE;
       this.#draw();
     };
-    const cut = "The patch is too large to show whole. This is its start.";
+    const cut =
+      "The patch is too large to show whole. This is its start, and `orchestrate diff` prints it all.";
     let linesAbove = 0;
     show(
       this.element,

@@ -24,20 +24,20 @@ const SETBACK_STATES = ["failed", "blocked", "cancelled"];
 /** @type {Record<string, Pane>} */
 const PANES = {
   transcript: transcriptView,
-  checks: recordPane(checks),
+  checks: recordPane(checks, { showsLog: true }),
   diff: diffView,
   receipt: recordPane(receipt),
   prompt: recordPane(promptPane),
 };
 
 /** @param {(task: Api.TaskDetail, run: string) => Child} render @returns {Pane} */
-function recordPane(render) {
-  return ({ connection }, { id: run }, task, signal) => {
+function recordPane(render, { showsLog = false } = {}) {
+  return ({ connection }, state, task, signal) => {
     const element = h("div", { class: "pane stack", tabindex: 0 });
-    const load = () => connection.get("task", { run, task });
-    return loadLiveInto(element, connection, signal, load, (detail) =>
-      show(element, render(detail, run)),
-    );
+    const load = () => connection.get("task", { run: state.id, task });
+    const draw = (/** @type {Api.TaskDetail} */ detail) => show(element, render(detail, state.id));
+    const mayGrow = () => showsLog && state.find(task)?.status === "running";
+    return loadLiveInto(element, connection, signal, load, draw, mayGrow);
   };
 }
 
