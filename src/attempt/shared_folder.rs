@@ -37,7 +37,7 @@ pub async fn changed_since(
             > since.as_nanosecond()
     };
     let mut changed = walk(root).await?;
-    changed.push((PathBuf::new(), fs_err::metadata(&root)?));
+    changed.push((PathBuf::new(), fs_err::metadata(root)?));
     changed.retain(|(_, metadata)| is_newer(metadata));
 
     let claimed_paths = |task: &Task| {
