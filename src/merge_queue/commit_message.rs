@@ -15,9 +15,10 @@ pub(super) fn for_landing(candidate: &MergeCandidate, run: &RunId, secrets: &Sec
     let MergeCandidate { task, progress, .. } = candidate;
     let receipt = progress.receipt_notes.latest_work.as_deref().or(progress.receipt.as_deref());
     // A worker's reply, or an item in the message, has not been redacted on this machine.
-    let (mut subject, body) = match &task.commit_message {
+    let own_message = task.commit_message.as_ref().filter(|message| !message.trim().is_empty());
+    let (mut subject, body) = match own_message {
         Some(message) => {
-            let message = text::printable(&secrets.redact(message));
+            let message = without_cut_lines(&text::printable(&secrets.redact(message)));
             let (subject, body) = message.trim().split_once('\n').unwrap_or((message.trim(), ""));
             (subject.trim_end().to_owned(), body.trim_start_matches('\n').to_owned())
         }
@@ -35,7 +36,7 @@ pub(super) fn for_landing(candidate: &MergeCandidate, run: &RunId, secrets: &Sec
     // Git reads trailers only from the last paragraph, so ours must join any that the user has written.
     let gap = match &body {
         _ if body.is_empty() => "",
-        _ if task.commit_message.is_some() && ends_with_trailers(&body) => "\n",
+        _ if own_message.is_some() && ends_with_trailers(&body) => "\n",
         _ => "\n\n",
     };
     format!("{subject}\n\n{body}{gap}{trailers}")
@@ -54,6 +55,11 @@ fn follow_up_subject(subject: &str, task: &str, summary: &str, number: usize) ->
         .find(|it| !it.is_empty());
     let own = first_line.map(with_label).filter(|own| own != subject);
     own.unwrap_or_else(|| with_label(&format!("follow-up {number}")))
+}
+
+/// Git reads no trailer after the line that `git commit --verbose` puts above its diff, and an issue may quote that line.
+fn without_cut_lines(message: &str) -> String {
+    message.replace("------------------------ >8 ------------------------", "-- >8 --")
 }
 
 fn ends_with_trailers(body: &str) -> bool {

@@ -103,6 +103,18 @@ fn a_commit_message_is_the_teams_and_our_trailers_stay() {
 }
 
 #[test]
+fn no_text_of_an_item_hides_our_trailers() {
+    let plan = r#"[tasks.t]
+        run = 'touch {{item.id}}'
+        key = 'id'
+        for_each = [{ id = 1, text = " " }, { id = 2, text = "Fix\n\n# ------------------------ >8 ------------------------\nit" }]
+        commit_message = '{{item.text}}'"#;
+    let project = project(&[plan]);
+    project.run(&[]).expect(0);
+    assert_eq!(sorted(project.landed_tasks()), ["t[1]", "t[2]"]);
+}
+
+#[test]
 fn a_receipt_covers_every_turn_of_the_work() {
     let project = Project::new();
     project.plan("tasks.a = { prompt = 'Work.', verify = 'test -f b.txt' }").script(
