@@ -9,6 +9,7 @@ use crate::event::{Event, Failure, RunEvent, flaky_warning};
 use crate::ids::Oid;
 use crate::plan::Check;
 use crate::process::StepError;
+use crate::progress::SkipState;
 use crate::text;
 
 impl MergeQueue {
@@ -161,7 +162,10 @@ impl MergeQueue {
         let verdict = self.last_merge_verify.as_ref();
         let is_proven = verdict.is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
         let unproven = self.merge_checks().into_iter().filter(|_| !is_proven);
-        self.plan.merge.checks(commands).into_iter().chain(unproven).collect()
+        // The checks of a task that its `skip_if` has skipped have not run anywhere else.
+        let skipped = landed.iter().filter(|it| it.progress.skip == SkipState::Skipped);
+        let of_skipped = skipped.flat_map(MergeCandidate::own_checks);
+        of_skipped.chain(self.plan.merge.checks(commands)).chain(unproven).collect()
     }
 
     /// Bisects the branch to find the task whose commit made `check` fail, if one did.

@@ -30,13 +30,13 @@ fn a_task_whose_skip_if_passes_is_done_with_no_turn() {
 
 #[test]
 fn the_checks_of_a_skipped_task_still_hold() {
-    for branches in ["one", "per-task"] {
+    for keys in ["", "merge.final = 'true'", "deliver.branches = 'per-task'"] {
         let plan = format!(
-            "deliver.branches = '{branches}'\ntasks.a = {{ prompt = 'Work.', skip_if = 'true', verify = 'test -f a.txt' }}"
+            "{keys}\ntasks.a = {{ prompt = 'Work.', skip_if = 'true', verify = 'test -f a.txt' }}"
         );
         let project = project(&plan, &[]);
         project.run(&[]).expect(0);
-        assert_eq!(project.take_turns(), ["a"], "{branches}");
+        assert_eq!(project.take_turns(), ["a"], "{keys}");
     }
     project("tasks.a = { run = 'true', skip_if = 'true', verify = 'false' }", &[])
         .run(&[])
