@@ -259,6 +259,12 @@ pub fn validate_branch_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// The name that a branch such as `refs/remotes/origin/main` has on its remote. Any other name stays as it is.
+pub fn without_remote(branch: &str) -> &str {
+    let tracked = branch.strip_prefix("refs/remotes/").and_then(|it| it.split_once('/'));
+    tracked.map_or(branch, |(_remote, name)| name)
+}
+
 /// Fails if `id` is not allowed as the id of a task.
 pub fn validate_task_id(id: &str) -> Result<(), String> {
     if id.is_empty() || id.trim() != id || id.contains(char::is_control) {

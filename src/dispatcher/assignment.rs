@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::attempt::{Assignment, Handoff};
 use crate::event::{ReplayStep, SeatPurpose};
-use crate::ids::TaskId;
-use crate::merge_queue::{CandidateBranch, MergeCandidate, ReplayBatch};
+use crate::ids::{Oid, TaskId};
+use crate::merge_queue::{BranchMove, CandidateBranch, MergeCandidate, ReplayBatch, ReplayCommit};
 use crate::plan::{SpendLimit, Task};
 use crate::schedule::{Rebase, Schedule, TaskEntry, TaskPhase};
 
@@ -135,8 +135,13 @@ pub fn build_replay_batch(schedule: &Schedule, rebase: &Rebase) -> ReplayBatch {
     let owner = steps.first().and_then(|step| step.owner.as_ref());
     let with_author = |step: &ReplayStep| {
         let author = step.task.as_ref().and_then(|task| schedule.entry(task));
-        let author = author.filter(|entry| entry.phase() == TaskPhase::Done);
-        (step.commit.clone(), author.map(|entry| build_candidate(schedule, entry)))
+        let in_charge = author.or(owner.and_then(|task| schedule.entry(task)));
+        let unfinished = in_charge.filter(|entry| entry.phase() != TaskPhase::Done);
+        ReplayCommit {
+            original: step.commit.clone(),
+            author: author.map(|entry| build_candidate(schedule, entry)),
+            unfinished_task: unfinished.map(|entry| entry.task.id.clone()),
+        }
     };
     let of_branch = steps.iter().take(MAX_REPLAY_BATCH).take_while(|it| it.owner.as_ref() == owner);
     ReplayBatch {
@@ -145,6 +150,21 @@ pub fn build_replay_batch(schedule: &Schedule, rebase: &Rebase) -> ReplayBatch {
             .map(|it| build_candidate(schedule, it)),
         commits: of_branch.map(with_author).collect(),
     }
+}
+
+/// A move for each staging branch of `rebase`. A task's branch with none has nothing that the new base lacks, and stays
+/// where it is.
+pub fn build_branch_moves(schedule: &Schedule, rebase: &Rebase) -> Vec<BranchMove> {
+    let to_move = |(owner, tip): (Option<&TaskId>, &Oid)| {
+        let old = rebase.plan.branches.iter().find(|it| it.owner.as_ref() == owner);
+        Some(BranchMove {
+            owner: owner.cloned(),
+            name: old.map(|it| it.name.clone()).or_else(|| schedule.branch_of(owner?))?,
+            old_tip: old.map(|it| it.old_tip.clone()),
+            new_tip: tip.clone(),
+        })
+    };
+    rebase.staged_tips().filter_map(to_move).collect()
 }
 
 /// The tasks that can be at work while this one is: all that are not done, and do not wait for it.

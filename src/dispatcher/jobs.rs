@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::assignment::{build_assignment, build_candidate, build_replay_batch};
+use super::assignment::{
+    build_assignment, build_branch_moves, build_candidate, build_replay_batch,
+};
 use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
 use crate::attempt::{self, AttemptContext};
 use crate::checks::Baselines;
@@ -189,13 +191,10 @@ impl Dispatcher<'_> {
     }
 
     pub(super) fn start_moving_branches(&mut self) {
-        let rebase = self.journal.schedule().rebase().expect("a rebase has begun");
-        // A task's branch with no staging branch has nothing that the new base lacks, and stays where it is.
-        let branches: Vec<_> = (rebase.plan.branches.iter())
-            .filter_map(|it| Some((it.clone(), rebase.staged_tip(it.owner.as_ref())?.clone())))
-            .collect();
+        let schedule = self.journal.schedule();
+        let moves = build_branch_moves(schedule, schedule.rebase().expect("a rebase has begun"));
         self.start_merge_queue_job(async move |merge_queue| {
-            merge_queue.move_branches(&branches).await
+            merge_queue.move_branches(&moves).await
         });
     }
 

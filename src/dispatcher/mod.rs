@@ -22,6 +22,7 @@ mod new_tasks;
 mod no_agent_available;
 mod notifications;
 mod permission_requests;
+mod picked_commits;
 mod queued_tasks;
 mod rebase_plan;
 mod recovery;

@@ -1,13 +1,12 @@
 //! Works out what a rebase must replay: the commits of the run's branches that the new base lacks. `runner` calls it.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
 
+use super::picked_commits::mark_picked;
 use crate::event::{RebasePlan, RebasedBranch, ReplayStep};
 use crate::git::{BranchCommit, Repo};
-use crate::ids::{Oid, RunId, TaskId};
-use crate::schedule::Schedule;
+use crate::ids::{Oid, RunId};
+use crate::schedule::{Schedule, TaskEntry};
 
 /// Plans the rebase of a run onto `onto`, which is the tip of `source_branch` if that is given.
 pub async fn plan_rebase(
@@ -21,8 +20,9 @@ pub async fn plan_rebase(
     // With `--include-dirty`, the base is a commit of the user's own changes, which must come along.
     let is_own_base = repo.first_parent(&git.base).await?.as_ref() == Some(&git.source_commit);
     let old_base = if is_own_base { &git.source_commit } else { &git.base };
-    let has_landings_upstream = !landings(repo, run, onto, old_base).await?.is_empty();
-    let planner = Planner { repo, run, onto, old_base, has_landings_upstream };
+    let gained = repo.history(run, onto, &[old_base]).await?;
+    let has_landings_upstream = gained.iter().any(|it| it.landing.is_some());
+    let planner = Planner { repo, schedule, run, onto, old_base, has_landings_upstream };
 
     let with_branch = schedule
         .entries()
@@ -33,9 +33,7 @@ pub async fn plan_rebase(
         let name =
             owner.as_ref().and_then(|task| schedule.branch_of(task)).unwrap_or(git.branch.clone());
         let branch = RebasedBranch { old_tip: repo.require_branch_tip(&name).await?, owner, name };
-        steps.extend(
-            planner.steps_of(&branch, entry.and_then(|it| it.progress.commits.first())).await?,
-        );
+        steps.extend(planner.steps_of(&branch.old_tip, entry).await?);
         branches.push(branch);
     }
     let source_branch = source_branch.or_else(|| git.source_branch.clone());
@@ -44,6 +42,7 @@ pub async fn plan_rebase(
 
 struct Planner<'a> {
     repo: &'a Repo,
+    schedule: &'a Schedule,
     run: &'a RunId,
     onto: &'a Oid,
     old_base: &'a Oid,
@@ -52,72 +51,76 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The steps for one branch. For a task's own, `first_commit` is the first that the task landed there.
-    async fn steps_of(
-        &self,
-        RebasedBranch { owner, old_tip, .. }: &RebasedBranch,
-        first_commit: Option<&Oid>,
-    ) -> Result<Vec<ReplayStep>> {
+    /// The steps for the branch at `tip`, which is the own branch of `owner` or else the run's.
+    async fn steps_of(&self, tip: &Oid, owner: Option<&TaskEntry>) -> Result<Vec<ReplayStep>> {
         let Self { repo, run, onto, old_base, .. } = *self;
-        let task_of = |commit: &BranchCommit| commit.landing.as_ref().map(|it| it.task.clone());
-        let mut history = repo.history(run, old_tip, &[old_base, onto]).await?;
-        // What comes before a task's first commit belongs to the branches that it builds on.
-        if let Some(first) = first_commit {
-            let position = history.iter().position(|it| it.commit == *first);
-            history.drain(..position.unwrap_or(0));
+        let mut history = repo.history(run, tip, &[old_base, onto]).await?;
+        if let Some(owner) = owner {
+            history.drain(..self.count_built_on(&history, owner).await?);
         }
         let mut own = Vec::new();
         for commit in history {
-            if !self.only_merges_other_branches(&commit.commit, owner.is_some()).await? {
+            if !self.is_needless_merge(&commit.commit, owner).await? {
                 own.push(commit);
             }
         }
         let commits: Vec<_> = own.iter().map(|it| it.commit.clone()).collect();
-        let is_upstream = repo.changes_in(onto, &commits).await?;
-        let mut picked = self.picked_landings(old_tip).await?;
-        let mut steps = Vec::new();
-        for (commit, is_upstream) in own.into_iter().zip(is_upstream) {
-            let task =
-                task_of(&commit).filter(|task| owner.as_ref().is_none_or(|owner| owner == task));
-            // A commit that was picked and then edited is known only by its trailers.
-            let copies =
-                task.as_ref().and_then(|task| picked.get_mut(task)).filter(|count| **count > 0);
-            if copies.map(|count| *count -= 1).is_none() && !is_upstream {
-                steps.push(ReplayStep { commit: commit.commit, owner: owner.clone(), task });
+        let mut is_upstream = repo.changes_in(onto, &commits).await?;
+        if self.has_landings_upstream {
+            mark_picked(&own, repo.history(run, onto, &[tip]).await?, &mut is_upstream);
+        }
+        let owner = owner.map(|entry| &entry.task.id);
+        let step = |BranchCommit { commit, landing, .. }| {
+            let task = landing.map(|it| it.task).filter(|task| owner.is_none_or(|it| it == task));
+            ReplayStep { commit, owner: owner.cloned(), task }
+        };
+        let lacking = own.into_iter().zip(is_upstream).filter(|(_, is_upstream)| !is_upstream);
+        Ok(lacking.map(|(commit, _)| step(commit)).collect())
+    }
+
+    /// How many commits at the start of `history`, which is that of a task's own branch, belong to what the branch builds
+    /// on. Those are all before the task's first commit, apart from any that a person has put just below it.
+    async fn count_built_on(&self, history: &[BranchCommit], owner: &TaskEntry) -> Result<usize> {
+        let first = owner.progress.commits.first();
+        let mut count = history.iter().position(|it| Some(&it.commit) == first).unwrap_or(0);
+        while let Some(below) = history[..count].last()
+            && below.landing.is_none()
+            && self.repo.merged_parent(&below.commit).await?.is_none()
+            && !self.is_built_on(&below.commit, owner).await?
+        {
+            count -= 1;
+        }
+        Ok(count)
+    }
+
+    /// Whether `commit` is in the base that a task's own branch was made from, or on the branch of a task that it needs.
+    async fn is_built_on(&self, commit: &Oid, owner: &TaskEntry) -> Result<bool> {
+        let mut tips = Vec::from_iter(self.repo.existing_commits(&owner.delivery.base).await?);
+        for need in self.schedule.ancestors(owner, |_| false) {
+            if let Some(branch) = self.schedule.branch_of(&need.task.id) {
+                tips.extend(self.repo.branch_tip(&branch).await?);
             }
         }
-        Ok(steps)
-    }
-
-    /// How many commits with each task's trailers the new base has, and the branch at `tip` does not.
-    async fn picked_landings(&self, tip: &Oid) -> Result<HashMap<TaskId, usize>> {
-        match self.has_landings_upstream {
-            true => landings(self.repo, self.run, self.onto, tip).await,
-            false => Ok(HashMap::new()),
+        for tip in &tips {
+            if self.repo.is_ancestor(commit, tip).await? {
+                return Ok(true);
+            }
         }
+        Ok(false)
     }
 
-    /// Whether `commit` merges in what the rebased branch will have anyway: the base, or on a task's own branch the
-    /// branch of another task.
-    async fn only_merges_other_branches(&self, commit: &Oid, is_own_branch: bool) -> Result<bool> {
-        let Some(merged) = self.repo.merged_parent(commit).await? else { return Ok(false) };
-        let added = self.repo.history(self.run, &merged, &[self.old_base, self.onto]).await?;
-        Ok(added.is_empty() || (is_own_branch && added.iter().any(|it| it.landing.is_some())))
+    /// Whether `commit` only merges in what the rebased branch will have anyway: the base, or the branch of a task that
+    /// its `owner` needs. Any other merge is replayed as one plain commit.
+    async fn is_needless_merge(&self, commit: &Oid, owner: Option<&TaskEntry>) -> Result<bool> {
+        let Self { repo, run, onto, old_base, .. } = *self;
+        let parents = repo.first_parent(commit).await?.zip(repo.merged_parent(commit).await?);
+        let Some((parent, merged)) = parents else { return Ok(false) };
+        let added = repo.history(run, &merged, &[old_base, onto, &parent]).await?;
+        let needs = owner.map(|it| self.schedule.ancestors(it, |_| false)).unwrap_or_default();
+        let last_landing = added.iter().rev().find_map(|it| it.landing.as_ref());
+        let is_of_a_need =
+            last_landing.is_some_and(|landing| needs.iter().any(|it| it.task.id == landing.task));
+        Ok((added.is_empty() || is_of_a_need)
+            && !repo.merge_has_own_changes(commit, &parent, &merged).await?)
     }
-}
-
-/// How many commits of each task `tip` has that `excluded` does not.
-async fn landings(
-    repo: &Repo,
-    run: &RunId,
-    tip: &Oid,
-    excluded: &Oid,
-) -> Result<HashMap<TaskId, usize>> {
-    let mut counts = HashMap::new();
-    for landing in
-        repo.history(run, tip, &[excluded]).await?.into_iter().filter_map(|it| it.landing)
-    {
-        *counts.entry(landing.task).or_default() += 1;
-    }
-    Ok(counts)
 }

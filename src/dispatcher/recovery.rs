@@ -170,7 +170,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
 /// Records the landings that the branch holds and the store lacks. Where the two differ, the branch is right.
 pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result<()> {
     let unrecorded = history.iter().cloned().enumerate().filter_map(
-        |(position, BranchCommit { commit, landing })| {
+        |(position, BranchCommit { commit, landing, .. })| {
             let landing = landing?;
             let entry = journal.schedule().entry(&landing.task)?;
             let is_known = entry.progress.commits.contains(&commit) || entry.delivery.is_closed;

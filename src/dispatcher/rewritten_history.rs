@@ -33,7 +33,7 @@ pub(super) async fn reconcile(
         return Ok(Vec::new());
     }
     let mut by_trailer: HashMap<&TaskId, Vec<&Oid>> = HashMap::new();
-    for BranchCommit { commit, landing } in history {
+    for BranchCommit { commit, landing, .. } in history {
         if let Some(landing) = landing {
             by_trailer.entry(&landing.task).or_default().push(commit);
         }

@@ -11,6 +11,8 @@ use crate::ids::Oid;
 pub struct Delivery {
     /// The name that `[deliver] branch` gives the task's own branch. It stays once work is about to land there.
     pub branch: Option<String>,
+    /// The run's base when its own branch was made, or last rebased. A recurring run moves on from it.
+    pub base: Option<Oid>,
     /// The commit that its own branch was last pushed at, with `--remote`.
     pub pushed: Option<Oid>,
     /// Whether `on_task` has ever succeeded for it.

@@ -11,7 +11,7 @@ use super::check::CheckResult;
 use super::failure::Failure;
 use super::message::{Message, MessageAuthority};
 use super::rebase::{CommitCopy, RebasePlan};
-use crate::ids::{AgentName, Oid, RunId, TaskId};
+use crate::ids::{AgentName, Oid, RunId, TaskId, without_remote};
 use crate::plan::{Plan, Task};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -180,9 +180,7 @@ pub enum RunStatus {
 impl GitOrigin {
     /// The name of the source branch on its remote, which a pull request should target. Empty if there is none.
     pub fn target_branch(&self) -> &str {
-        let source = self.source_branch.as_deref().unwrap_or_default();
-        let tracked = source.strip_prefix("refs/remotes/").and_then(|it| it.split_once('/'));
-        tracked.map_or(source, |(_remote, name)| name)
+        without_remote(self.source_branch.as_deref().unwrap_or_default())
     }
 }
 

@@ -10,12 +10,13 @@ use crate::ids::{Oid, RunId, TaskId};
 #[derive(Clone)]
 pub struct BranchCommit {
     pub commit: Oid,
+    pub subject: String,
     /// `None` for a commit that a person added.
     pub landing: Option<LandingTrailers>,
 }
 
 /// The trailers of a commit that we landed: the task, and the hash of its definition.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct LandingTrailers {
     pub task: TaskId,
     pub spec: String,
@@ -87,15 +88,17 @@ impl Repo {
             "--encoding=UTF-8",
         ]);
         let log = git
-            .args(["-z", "--format=%H %(trailers:only,unfold)"])
+            .args(["-z", "--format=%H %s%n%(trailers:only,unfold)"])
             .args(["--stdin", "--"])
             .input(range.into_iter().map(|revision| revision + "\n").collect::<String>())
             .bytes()
             .await?;
         let parse = |entry: String| {
-            let (hash, trailers) = entry.split_once(' ')?;
+            let (hash, message) = entry.split_once(' ')?;
+            let (subject, trailers) = message.split_once('\n')?;
             Some(BranchCommit {
                 commit: Oid::new(hash),
+                subject: subject.into(),
                 landing: LandingTrailers::parse(trailers, run),
             })
         };

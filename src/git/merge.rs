@@ -70,6 +70,20 @@ impl Repo {
         merged.context("there is no branch to start from")
     }
 
+    /// Whether `merge`, which joins `first` and `second`, changes a file in which they do not conflict.
+    pub async fn merge_has_own_changes(
+        &self,
+        merge: &Oid,
+        first: &Oid,
+        second: &Oid,
+    ) -> Result<bool> {
+        if self.merge_base(first, second).await?.is_none() {
+            return Ok(true);
+        }
+        let MergedTree { tree, conflicts } = self.merge_commits(first, second).await?;
+        Ok(self.changed_files(&tree, merge).await?.iter().any(|file| !conflicts.contains(file)))
+    }
+
     async fn merge_commits(&self, ours: &Oid, theirs: &Oid) -> Result<MergedTree> {
         let git = self.git(["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"]);
         let output =

@@ -39,6 +39,11 @@ impl Repo {
         let mut start = None;
         for (position, commit) in commits.iter().enumerate() {
             let Some(parent) = self.first_parent(commit).await? else { continue };
+            // An empty commit must not keep a branch open whose work has been merged.
+            if position > 0 && self.tree_of(&parent).await? == self.tree_of(commit).await? {
+                is_there[position] = is_there[position - 1];
+                continue;
+            }
             let start = start.get_or_insert_with(|| parent.clone());
             let (alone, so_far) =
                 (SavedWork::between(&parent, commit), SavedWork::between(start, commit));

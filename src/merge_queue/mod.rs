@@ -21,7 +21,8 @@ use tokio::sync::Mutex;
 
 pub use candidate::{CandidateBranch, MergeCandidate};
 use failed_check::FailedCheck;
-pub use replay::ReplayBatch;
+pub use move_branches::BranchMove;
+pub use replay::{ReplayBatch, ReplayCommit};
 use run_checks::CheckTarget;
 
 use crate::checks::Baselines;

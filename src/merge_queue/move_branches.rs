@@ -2,22 +2,28 @@
 //! `dispatcher` calls it. Every step is safe to repeat after a kill.
 
 use super::{MergeQueue, RunBranch, pause_event};
-use crate::event::{Event, Failure, FailureKind, RebasedBranch, RunEvent, TaskEvent};
+use crate::event::{Event, Failure, FailureKind, RunEvent, TaskEvent};
 use crate::git::RefUpdate;
-use crate::ids::Oid;
+use crate::ids::{Oid, TaskId};
 use crate::process::StepError;
 
+pub struct BranchMove {
+    /// `None` for the run's branch.
+    pub owner: Option<TaskId>,
+    pub name: String,
+    /// `None` for the branch of a task that had nothing to commit until the rebase.
+    pub old_tip: Option<Oid>,
+    pub new_tip: Oid,
+}
+
 impl MergeQueue {
-    /// Moves each of `branches` to the commit beside it. Returns the events to record.
-    pub async fn move_branches(&mut self, branches: &[(RebasedBranch, Oid)]) -> Vec<Event> {
-        let moved = self.try_to_move(branches).await;
+    /// Returns the events to record.
+    pub async fn move_branches(&mut self, moves: &[BranchMove]) -> Vec<Event> {
+        let moved = self.try_to_move(moves).await;
         moved.unwrap_or_else(|error| Vec::from_iter(pause_event(error)))
     }
 
-    async fn try_to_move(
-        &mut self,
-        branches: &[(RebasedBranch, Oid)],
-    ) -> Result<Vec<Event>, StepError> {
+    async fn try_to_move(&mut self, moves: &[BranchMove]) -> Result<Vec<Event>, StepError> {
         let repo = self.run_branch().repo;
         let failed = |problem: String| {
             let message = format!("{problem}; run `orchestrate rebase` again");
@@ -27,39 +33,37 @@ impl MergeQueue {
             ]
         };
         let changed: Vec<_> =
-            branches.iter().filter(|(branch, tip)| branch.old_tip != *tip).collect();
-        for (RebasedBranch { name, old_tip, .. }, new_tip) in &changed {
+            moves.iter().filter(|it| it.old_tip.as_ref() != Some(&it.new_tip)).collect();
+        for BranchMove { name, old_tip, new_tip, .. } in &changed {
             self.wait_until_not_checked_out(name).await?;
-            if !repo.branch_tip(name).await?.is_some_and(|tip| tip == *old_tip || tip == *new_tip) {
+            let tip = repo.branch_tip(name).await?;
+            if tip != *old_tip && tip.as_ref() != Some(new_tip) {
                 return Ok(failed(format!("{name} has moved since the rebase began")));
             }
         }
         let mut events = Vec::new();
         if let Some(remote) = self.remote.as_ref().filter(|_| !changed.is_empty()) {
-            let keep = |(RebasedBranch { owner, old_tip, .. }, _): &&(RebasedBranch, Oid)| {
-                RefUpdate::forced(
-                    &self.run.old_tip_ref(owner.as_ref(), old_tip),
-                    Some(old_tip.clone()),
-                )
+            let keep_old_tip = |it: &&BranchMove| {
+                let name = self.run.old_tip_ref(it.owner.as_ref(), it.old_tip.as_ref()?);
+                Some(RefUpdate::forced(&name, it.old_tip.clone()))
             };
-            let mut refused = remote.push(&changed.iter().map(keep).collect::<Vec<_>>()).await?;
+            let kept: Vec<_> = changed.iter().filter_map(keep_old_tip).collect();
+            let mut refused = remote.push(&kept).await?;
             if refused.is_empty() {
                 let updates: Vec<_> =
-                    changed.iter().map(|(it, tip)| remote.replacing(&it.name, tip)).collect();
+                    changed.iter().map(|it| remote.replacing(&it.name, &it.new_tip)).collect();
                 refused = remote.push_atomically(&updates).await?;
             }
             if !refused.is_empty() {
                 return Ok(failed(remote.describe(&refused)));
             }
-            events.extend(changed.iter().filter_map(|(branch, tip)| {
-                Some(Event::task(
-                    branch.owner.as_ref()?,
-                    TaskEvent::BranchPushed { commit: tip.clone() },
-                ))
+            events.extend(changed.iter().filter_map(|it| {
+                let pushed = TaskEvent::BranchPushed { commit: it.new_tip.clone() };
+                Some(Event::task(it.owner.as_ref()?, pushed))
             }));
         }
-        for (RebasedBranch { name, old_tip, .. }, new_tip) in &changed {
-            if !repo.advance_branch(name, Some(old_tip), new_tip).await?
+        for BranchMove { name, old_tip, new_tip, .. } in &changed {
+            if !repo.advance_branch(name, old_tip.as_ref(), new_tip).await?
                 && repo.branch_tip(name).await?.as_ref() != Some(new_tip)
             {
                 return Ok(failed(format!("{name} has moved since the rebase began")));

@@ -162,6 +162,31 @@ impl MergeQueue {
                 return Ok(Some((candidate, failed)));
             }
         }
+        self.first_failing_without_branch(landed).await
+    }
+
+    /// In a rebase, finds the first task that had nothing to commit and whose checks fail on what it now builds on.
+    async fn first_failing_without_branch<'a>(
+        &mut self,
+        landed: &'a [MergeCandidate],
+    ) -> Result<Option<(&'a MergeCandidate, FailedCheck)>, StepError> {
+        let repo = self.run_branch().repo;
+        let has_no_branch = |it: &&MergeCandidate| {
+            !it.progress.may_have_changes()
+                && it.progress.commits.is_empty()
+                && !it.branch.is_closed
+        };
+        for candidate in landed.iter().filter(|it| it.is_in_rebase).filter(has_no_branch) {
+            let checks: Vec<_> = candidate.own_checks().collect();
+            if checks.is_empty() {
+                continue;
+            }
+            let start = repo.merge_branches(&candidate.branch.starts_from).await?;
+            let target = CheckTarget::own_branch(candidate, &start, &start);
+            if let Some(failed) = self.check_and_confirm(target, &checks).await? {
+                return Ok(Some((candidate, failed)));
+            }
+        }
         Ok(None)
     }
 

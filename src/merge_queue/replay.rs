@@ -4,7 +4,7 @@
 use super::batch::CommitStack;
 use super::{FailedCheck, MergeCandidate, MergeQueue, RunBranch, pause_event};
 use crate::event::{CommitCopy, Event, Failure, FailureKind, RunEvent, SavedWork, TaskEvent};
-use crate::ids::Oid;
+use crate::ids::{Oid, TaskId};
 use crate::process::StepError;
 use crate::text;
 
@@ -12,8 +12,16 @@ use crate::text;
 pub struct ReplayBatch {
     /// The task whose own branch they are on. `None` for the run's branch.
     pub owner: Option<MergeCandidate>,
-    /// Each commit, with the task that landed it if that can be asked to repair it.
-    pub commits: Vec<(Oid, Option<MergeCandidate>)>,
+    pub commits: Vec<ReplayCommit>,
+}
+
+pub struct ReplayCommit {
+    pub original: Oid,
+    /// The task that landed it, if that is still in the plan.
+    pub author: Option<MergeCandidate>,
+    /// Its author, or else the task whose branch has it, if that is not done. Such a task cannot be asked for a repair,
+    /// and the final check leaves it out.
+    pub unfinished_task: Option<TaskId>,
 }
 
 /// Copies of the first commits of a batch, up to the first that conflicts.
@@ -26,9 +34,9 @@ struct CopyStack {
 impl MergeQueue {
     /// Replays the commits of `batch`, up to the first that does not fit. Returns the events that are left to record.
     pub async fn replay(&mut self, batch: &ReplayBatch) -> Vec<Event> {
-        self.set_compares_tests(batch.commits.iter().flat_map(|(_, author)| author));
+        self.set_compares_tests(batch.commits.iter().flat_map(|it| &it.author));
         // A person's own commit may remove what tests it likes.
-        self.compares_tests &= batch.commits.iter().all(|(_, author)| author.is_some());
+        self.compares_tests &= batch.commits.iter().all(|it| it.author.is_some());
         Vec::from_iter(self.replay_in_order(batch).await.unwrap_or_else(pause_event))
     }
 
@@ -37,10 +45,10 @@ impl MergeQueue {
         let owner = batch.owner.as_ref();
         let branch = owner.map_or(self.run_branch().name, |it| it.branch.landing.clone());
         let (mut rest, mut size) = (&batch.commits[..], batch.commits.len());
-        while let Some((first, author)) = rest.first() {
+        while let Some(first) = rest.first() {
             let staged = repo.branch_tip(&branch).await?;
             let tip = match (&staged, owner) {
-                (None, Some(owner)) => self.start_of_branch(owner, first).await?,
+                (None, Some(owner)) => self.start_of_branch(owner, &first.original).await?,
                 _ => repo.require_branch_tip(&branch).await?,
             };
             let commits = &rest[..size.min(rest.len())];
@@ -51,9 +59,7 @@ impl MergeQueue {
                     FailureKind::Merge,
                     format!("it conflicts with the new base, in {files}"),
                 );
-                return Ok(Some(
-                    self.return_commit(first, author.as_ref(), failure, stack.conflicts).await?,
-                ));
+                return Ok(Some(self.return_commit(first, failure, stack.conflicts).await?));
             }
             self.hold_for_landing(&stack.head, &tip).await?;
             match self.check_copies(owner, commits, &tip, &stack).await? {
@@ -61,12 +67,12 @@ impl MergeQueue {
                     size = stack.copies.len() / 2;
                     continue;
                 }
-                Some(FailedCheck { failure, .. }) if author.is_some() => {
+                Some(FailedCheck { failure, .. })
+                    if first.author.is_some() || first.unfinished_task.is_some() =>
+                {
                     let message = format!("on the new base, {}", failure.message);
                     let failure = Failure { kind: FailureKind::Merge, message, ..failure };
-                    return Ok(Some(
-                        self.return_commit(first, author.as_ref(), failure, Vec::new()).await?,
-                    ));
+                    return Ok(Some(self.return_commit(first, failure, Vec::new()).await?));
                 }
                 // With no author to ask, a later commit may mend it. If none does, the final check fails.
                 _ => {}
@@ -99,23 +105,20 @@ impl MergeQueue {
         Ok(if is_same_merge { parent.clone() } else { start.clone() })
     }
 
-    async fn copy_commits(
-        &self,
-        commits: &[(Oid, Option<MergeCandidate>)],
-        tip: &Oid,
-    ) -> anyhow::Result<CopyStack> {
+    async fn copy_commits(&self, commits: &[ReplayCommit], tip: &Oid) -> anyhow::Result<CopyStack> {
         let repo = self.run_branch().repo;
         let mut stack = CopyStack { head: tip.clone(), copies: Vec::new(), conflicts: Vec::new() };
-        for (original, _) in commits {
+        for ReplayCommit { original, .. } in commits {
             let (change, parent) = (self.change_of(original).await?, stack.head.clone());
             let merged = repo.merge_work(&change, &parent).await?;
             if !merged.conflicts.is_empty() {
                 stack.conflicts = merged.conflicts;
                 break;
             }
+            let was_empty = repo.tree_of(&change.base).await? == repo.tree_of(original).await?;
             if change.base == parent {
                 stack.head = original.clone();
-            } else if merged.tree != repo.tree_of(&parent).await? {
+            } else if was_empty || merged.tree != repo.tree_of(&parent).await? {
                 stack.head = repo.copy_commit(original, &merged.tree, &parent).await?;
             }
             let commit = stack.head.clone();
@@ -128,39 +131,43 @@ impl MergeQueue {
     async fn check_copies(
         &mut self,
         owner: Option<&MergeCandidate>,
-        commits: &[(Oid, Option<MergeCandidate>)],
+        commits: &[ReplayCommit],
         tip: &Oid,
         stack: &CopyStack,
     ) -> Result<Option<FailedCheck>, StepError> {
-        if stack.head == *tip || commits.iter().any(|(original, _)| *original == stack.head) {
+        if stack.head == *tip || commits.iter().any(|it| it.original == stack.head) {
             return Ok(None);
         }
         if let Some(owner) = owner {
             return self.check_task_branch(owner, &stack.head, tip).await;
         }
-        let authors = commits.iter().take(stack.copies.len()).flat_map(|(_, author)| author);
+        let authors = commits.iter().take(stack.copies.len()).flat_map(|it| &it.author);
         let tasks = authors.map(|author| (author, None)).collect();
         self.check_stack(tip, &CommitStack { head: stack.head.clone(), tasks }).await
     }
 
-    /// The event that sends `commit` back to its author, or that ends the rebase if it has none.
+    /// The event that sends a commit back to its author, or that ends the rebase if nobody can repair it.
     async fn return_commit(
         &self,
-        commit: &Oid,
-        author: Option<&MergeCandidate>,
+        ReplayCommit { original, author, unfinished_task }: &ReplayCommit,
         failure: Failure,
         conflicts: Vec<String>,
     ) -> anyhow::Result<Event> {
-        let Some(author) = author else {
-            let message = format!(
-                "no finished task is the author of the commit {}, and {}; rebase its branch with git, \
-                 then run `orchestrate rebase` again",
-                commit.short(),
-                failure.message
-            );
+        let Some(author) = author.as_ref().filter(|_| unfinished_task.is_none()) else {
+            let (commit, problem) = (original.short(), &failure.message);
+            let message = match unfinished_task {
+                Some(task) => format!(
+                    "`{task}` has unfinished work, so it cannot repair the commit {commit}, and {problem}; \
+                     give the rebase up, then finish that work or drop it with `orchestrate cancel --drop`"
+                ),
+                None => format!(
+                    "no task is the author of the commit {commit}, and {problem}; rebase its branch with git, \
+                     then run `orchestrate rebase` again"
+                ),
+            };
             return Ok(RunEvent::RebaseFailed { failure: Failure { message, ..failure } }.into());
         };
-        let work = self.change_of(commit).await?;
+        let work = self.change_of(original).await?;
         Ok(Event::task(&author.task.id, TaskEvent::ReplayReturned { work, failure, conflicts }))
     }
 

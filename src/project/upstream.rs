@@ -83,9 +83,10 @@ impl Project {
             let Some((first, last)) = commits.first().zip(commits.last()) else { continue };
             let Some(start) = repo.first_parent(first).await? else { continue };
             let branch = schedule.branch_of(&entry.task.id).unwrap_or_default();
-            changes.push(match repo.branch_tip(&branch).await? {
-                Some(tip) => (Some(branch), start, tip),
-                None => (None, start, last.clone()),
+            changes.extend(match repo.branch_tip(&branch).await? {
+                Some(tip) => Some((Some(branch), start, tip)),
+                // Another machine may have landed it, on a branch that this one has yet to fetch.
+                None => repo.resolve(last.as_str()).await?.map(|last| (None, start, last)),
             });
         }
         if changes.is_empty() {

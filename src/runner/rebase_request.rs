@@ -69,7 +69,12 @@ pub async fn read_request(
         .with_context(unknown)
         .invalid_input()?
         .with_context(unknown)?;
-    let branch = repo.branch_named(revision).await?.filter(|branch| *branch != git.branch);
+    let branch = repo.branch_named(revision).await?;
+    ensure!(
+        !branch.as_ref().is_some_and(|branch| schedule.has_work_on(branch)),
+        "--onto {revision} names a branch of this run\nhint: name the branch that it is to be merged into"
+    );
+    let branch = branch.filter(|branch| *branch != git.branch);
     Ok(RebaseRequest::Onto { commit, branch, is_default: false })
 }
 

@@ -421,6 +421,14 @@ async fn todays_origin(
     let commits: Vec<_> = [base.clone()].into_iter().chain(tip).collect();
     preflight::check_read_first(plan, &project.root, Some((repo, &commits))).await?;
     let source_branch = repo.branch_named(revision).await?.filter(|source| *source != branch);
+    if let Some((source, schedule)) = source_branch.as_ref().zip(stored.filter(|_| plan.recurring))
+    {
+        ensure!(
+            !schedule.has_work_on(source),
+            "this round would start from {source}, which is the branch of one of the run's tasks\n\
+             hint: switch to the branch that it is to be merged into, or name that with --base"
+        );
+    }
     Ok(RunOrigin {
         run: run.clone(),
         git: Some(GitOrigin { branch, base, source_branch, source_commit }),

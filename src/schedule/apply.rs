@@ -180,6 +180,7 @@ impl Schedule {
     fn apply_to_task(&mut self, node: NodeIndex, event: &TaskEvent, seq: u64) {
         self.update_authors(node, event);
         self.update_rebase(node, event);
+        self.note_branch_base(node, event);
         let entry = &mut self.graph[node];
         let history = entry.progress.landing;
         let was_dropped = entry.phase() == TaskPhase::Dropped;

@@ -3,10 +3,12 @@
 
 use std::collections::HashSet;
 
+use petgraph::graph::NodeIndex;
+
 use super::task_entry::OnTaskState;
 use super::{Schedule, TaskEntry};
 use crate::event::{GitOrigin, TaskEvent};
-use crate::ids::{Oid, TaskId};
+use crate::ids::{Oid, TaskId, without_remote};
 
 impl Schedule {
     /// `None` in a shared folder.
@@ -81,6 +83,15 @@ impl Schedule {
         entries.filter_map(|entry| Some((entry, self.branch_of(&entry.task.id)?)))
     }
 
+    /// Whether `branch`, which may be a remote's, is one that holds the run's work. As a base, such a branch would make
+    /// that work look merged.
+    pub fn has_work_on(&self, branch: &str) -> bool {
+        let branch = without_remote(branch);
+        let is_run_branch = self.git_origin().is_some_and(|git| git.branch == branch);
+        (is_run_branch && !self.plan.deliver.per_task)
+            || self.task_branches().any(|(_, name)| name == branch)
+    }
+
     /// Those of [`Self::task_branches`] that `[deliver] branch` has named.
     pub fn named_branches(&self) -> Vec<String> {
         // A rebase has taken the commits off the tasks that it has yet to replay.
@@ -108,6 +119,16 @@ impl Schedule {
             }
         }
         found
+    }
+
+    /// Notes the base of a task's own branch if `event` makes that branch. Call it before the event changes the task.
+    pub(super) fn note_branch_base(&mut self, node: NodeIndex, event: &TaskEvent) {
+        let is_first_commit = matches!(event, TaskEvent::TaskLanded { commit: Some(_), .. })
+            && self.graph[node].progress.commits.is_empty();
+        // A rebase may yet be given up, so it notes the base when it ends.
+        if is_first_commit && self.plan.deliver.per_task && self.rebase.is_none() {
+            self.graph[node].delivery.base = self.working_base().cloned();
+        }
     }
 
     fn has_own_branch(&self, entry: &TaskEntry) -> bool {

@@ -203,6 +203,7 @@ impl Schedule {
             if entry.progress.commits == before.commits {
                 continue;
             }
+            entry.delivery.base = is_per_task.then(|| plan.onto.clone());
             if is_per_task && !task_tips.contains_key(&task) {
                 entry.close_branch();
             } else if has_hook && !entry.progress.commits.is_empty() {

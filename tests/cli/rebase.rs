@@ -317,10 +317,81 @@ fn onto_names_the_base_and_uncommitted_changes_come_along() {
     project.commit("release.txt", "");
     rebase(&project, &[]).expect(2).says("--onto");
     rebase(&project, &["--onto", "nowhere"]).expect(2).says("names no commit");
+    rebase(&project, &["--onto", "orchestrate/r"]).expect(2).says("a branch of this run");
     assert_eq!(project.status()["status"], "done");
     rebase(&project, &["--onto", "release"]).expect(0);
     assert_eq!(
         project.landed_files(),
         ["README.md", "a.txt", "b.txt", "c.txt", "dirty.txt", "release.txt"]
     );
+}
+
+#[test]
+fn trailers_on_the_new_base_drop_only_the_commit_that_was_picked() {
+    let project = finished(&[CHAIN], &[turn("a", "More", "touch more.txt")]);
+    project.orchestrate(&["send", "a", "More", "--follow-up", "--run", "r"]).expect(0);
+    project.orchestrate(&["resume", "r"]).expect(0);
+    // The follow-up is picked and edited, and someone else's run has the same names as ours.
+    project.sh(
+        "git cherry-pick orchestrate/r; echo edited > more.txt; git commit -qa --amend --no-edit
+        git commit -q --allow-empty -m 'b: Second.' --trailer Orchestrate-Task:b \
+          --trailer Orchestrate-Run:r --trailer Orchestrate-Spec:1234",
+    );
+    rebase(&project, &[]).expect(0);
+    assert_eq!(subjects(&project, "main..orchestrate/r"), ["a: First.", "b: Second.", "c: Third."]);
+    assert_eq!((project.landed("more.txt"), project.take_turns().len()), ("edited".into(), 0));
+}
+
+#[test]
+fn nothing_that_a_person_has_put_on_a_branch_is_lost() {
+    let plan = "deliver.branch = '{{task}}'\ntasks = { a.prompt = 'A.', b.prompt = 'B.', c.prompt = 'C.', d.prompt = 'D.' }";
+    let project = finished(&[PER_TASK, plan], &[]);
+    project.sh("git switch -q --detach; touch below; git add .; git commit -qm Below; git rebase -q HEAD a
+        git switch -q b; git merge -q --no-edit c
+        git switch -q main; touch up; git add .; git commit -qm Up
+        git switch -q c; git merge -q --no-commit main; touch fitted; git add .; git commit -qm Fitted
+        git commit -q --allow-empty -m Empty
+        git switch -q d; git merge -q --no-edit main; git commit -q --allow-empty -m Empty
+        git switch -q main; git merge -q --squash d; git commit -qm Squashed");
+    let merged = project.tip("d");
+    for file in ["later", "latest"] {
+        rebase(project.commit(file, ""), &[]).expect(0);
+        let files = |branch| project.git(&["diff", "--name-only", "main", branch]);
+        assert_eq!(["a", "b", "c"].map(files), ["a.txt\nbelow", "b.txt\nc.txt", "c.txt\nfitted"]);
+        assert_eq!(subjects(&project, "main..c"), ["c: C.", "Fitted", "Empty"]);
+        assert_eq!(project.tip("d"), merged);
+    }
+}
+
+#[test]
+fn a_red_commit_of_a_task_with_unfinished_work_moves_no_branch() {
+    let plan = "tasks.a = { prompt = 'Work.', verify = 'cmp a.txt README.md' }";
+    for (keys, branch) in [("", "orchestrate/r"), (PER_TASK, "orchestrate-task/r/a")] {
+        let project = finished(&[keys, plan], &[turn("a", "", "cp README.md a.txt")]);
+        let old_tip = project.tip(branch);
+        project.orchestrate(&["send", "a", "More", "--follow-up", "--run", "r"]).expect(0);
+        project.commit("README.md", "Changed\n");
+        rebase(&project, &[]).expect(1).says("`a` has unfinished work");
+        assert_eq!(project.tip(branch), old_tip);
+
+        rebase(&project, &["--abort"]).expect(3);
+        project.orchestrate(&["resume", "r"]).expect(0);
+        rebase(&project, &[]).expect(0);
+        assert_eq!(project.git(&["show", &format!("{branch}:a.txt")]), "Changed");
+    }
+}
+
+#[test]
+fn a_task_with_no_branch_is_checked_on_the_new_base_and_can_get_one() {
+    let plan = "deliver.branch = 'work/{{task}}'
+        deliver.on_task = 'echo $ORCHESTRATE_BRANCH >> $NOTES/delivered'
+        tasks.a = { prompt = 'Tidy.', skip_if = 'true', verify = 'test ! -e mess' }";
+    let project = finished(&[PER_TASK, plan], &[noted_turn("a", "", "rm mess")]);
+    rebase(project.commit("mess", ""), &[]).expect(0);
+    assert_eq!(
+        (project.take_turns(), project.tip("work/a~")),
+        (vec!["a".into()], project.tip("main"))
+    );
+    assert_eq!(project.note("delivered"), ["work/a"]);
+    assert_no_staging_branch(&project);
 }

@@ -220,6 +220,45 @@ fn the_open_branches_of_earlier_rounds_can_be_rebased() {
 }
 
 #[test]
+fn a_rebase_does_not_bring_back_what_was_taken_out_of_an_earlier_base() {
+    let project = project("");
+    list(&project, &[("a", "Work.")]);
+    project.commit("regretted", "").run(&[]).expect(0);
+    project.sh("git reset -q --hard HEAD~");
+    project.commit("today", "").run(&[]).expect(0);
+    project.orchestrate(&["rebase", "r"]).expect(0);
+    assert_eq!(project.tip("fix/a~"), project.tip("main"));
+}
+
+#[test]
+fn a_round_does_not_start_from_the_branch_of_one_of_its_tasks() {
+    let project = project("");
+    list(&project, &[("a", "Work.")]);
+    project.run(&[]).expect(0);
+    project.sh("git switch -q fix/a");
+    project.run(&[]).expect(2).says("would start from fix/a");
+    project.run(&["--base", "main"]).expect(0);
+    assert_eq!(project.status()["earlier_tasks"][0]["branch"], "fix/a");
+}
+
+#[test]
+fn a_clone_that_has_none_of_the_branches_can_rebase_them() {
+    let project = project("deliver.feedback = 'cat $NOTES/comments'");
+    list(&project, &[("a", "Work.")]);
+    project.add_origin().beside("notes/comments", r#"[{"id": 1, "text": "More"}]"#);
+    let in_new_clone = |command: &str| {
+        project.commit(&project.tip("main"), "").sh(&format!(
+            "git push -q origin main; rm -rf ../new; git clone -q --depth 1 file://$PWD/../origin ../new
+             cd ../new; '{BINARY}' {command} --remote origin --agents ../agents.toml"
+        ))
+    };
+    for command in ["run ../plan.toml --id r", "run ../plan.toml --id r", "rebase r"] {
+        in_new_clone(command);
+    }
+    assert_eq!(project.git(&["-C", "../origin", "rev-parse", "fix/a~2"]), project.tip("main"));
+}
+
+#[test]
 fn it_needs_a_branch_for_each_task() {
     let project = Project::new();
     project.plan("recurring = true\ntasks.a.run = 'true'").run(&[]).expect(2).says("per-task");
