@@ -11,6 +11,8 @@ mod retries;
 mod shared_check;
 mod stage;
 mod state;
+#[cfg(test)]
+mod stored_form_tests;
 mod task_progress;
 
 pub use mailbox::{MailboxEntry, TaskMailbox};
