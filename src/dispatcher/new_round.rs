@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Journal, run_files_dir};
 use crate::event::{Event, GitOrigin, MessageAuthority, RunEvent};
 use crate::git::{Repo, force_remove};
-use crate::ids::{CHAT_INBOX, QUEUE_INBOX, STREAM_INBOX, USER};
+use crate::ids::{CHAT_INBOX, QUEUE_INBOX, RunId, STREAM_INBOX, USER};
 use crate::mail::MailDir;
 use crate::report::{NullView, item_with_current_state};
 use crate::store::{EventStore, RunDir};
@@ -47,21 +47,37 @@ pub async fn start_next_round(repo: &Repo, root: &Path, dir: &RunDir) -> Result<
     // The inbox files go first, as a line that the new record lacks would be read as new mail.
     force_remove(&mail_dir.dir)?;
     EventStore::open(dir)?.restart(events).context("cannot start the run's next round")?;
+    remove_other_logs(dir, &kept_tasks)?;
+    delete_other_refs(repo, &dir.id, &kept_tasks).await
+}
+
+/// Removes the logs of all tasks but `kept_tasks`, which are given by their escaped ids.
+fn remove_other_logs(dir: &RunDir, kept_tasks: &HashSet<String>) -> Result<()> {
     for logs in std::fs::read_dir(dir.task_logs()).into_iter().flatten().flatten() {
         if !kept_tasks.contains(&*logs.file_name().to_string_lossy()) {
             force_remove(&logs.path())?;
         }
     }
+    Ok(())
+}
+
+/// Deletes the refs of all tasks but `kept_tasks`. Returns those that may have been pushed.
+async fn delete_other_refs(
+    repo: &Repo,
+    run: &RunId,
+    kept_tasks: &HashSet<String>,
+) -> Result<Vec<String>> {
     let mut obsolete = Vec::new();
-    for prefix in [dir.id.work_ref_prefix(), dir.id.left_out_ref_prefix(), dir.id.old_tips_prefix()]
-    {
+    for prefix in [run.work_ref_prefix(), run.left_out_ref_prefix(), run.old_tips_prefix()] {
+        // Each name is PREFIX/TASK/MORE.
         let is_kept = |name: &String| {
-            name[prefix.len()..].split('/').nth(1).is_some_and(|it| kept_tasks.contains(it))
+            let task = name[prefix.len()..].split('/').nth(1);
+            task.is_some_and(|task| kept_tasks.contains(task))
         };
         obsolete.extend(repo.list_refs(&prefix).await?.into_iter().filter(|name| !is_kept(name)));
     }
     repo.delete_named_refs(&obsolete).await?;
-    obsolete.retain(|name| !name.starts_with(&dir.id.left_out_ref_prefix()));
+    obsolete.retain(|name| !name.starts_with(&run.left_out_ref_prefix()));
     Ok(obsolete)
 }
 

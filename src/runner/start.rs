@@ -408,8 +408,8 @@ async fn todays_origin(
         if plan.recurring { "" } else { ", or leave --id out" }
     );
     // Each round of a recurring run starts from today's commit.
-    let earlier = Some((stored.and_then(Schedule::git_origin), tip)).filter(|_| !plan.recurring);
-    let (kept, tip) = earlier.unwrap_or_default();
+    let (kept, tip) =
+        if plan.recurring { (None, None) } else { (stored.and_then(Schedule::git_origin), tip) };
     let base = match (kept, &tip) {
         (Some(git), _) => git.base.clone(),
         (None, Some(tip)) => base_of_branch(repo, run, tip, &source_commit).await?,
