@@ -153,6 +153,16 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
         "[workspace] `mode` and [deliver] `branches` cannot change in a run that has started\n\
          hint: start another, with --new or a new --id"
     );
+    if let Some(task) =
+        schedule.rebase().and_then(|_| redo.first().or(first_redefined(schedule.plan(), plan)))
+    {
+        let run =
+            schedule.origin().map(|it| text::shell_quote(it.run.as_str())).unwrap_or_default();
+        bail!(
+            "`{task}` cannot be changed, removed or done again while a rebase is unfinished\n\
+             hint: first finish it with `orchestrate rebase {run}`, or give it up with `orchestrate rebase {run} --abort`"
+        );
+    }
     let splits = |id: &TaskId| plan.tasks.iter().any(|task| task.id == *id && task.has_parts());
     let is_taken = |id| {
         let parent = schedule.entry(id).and_then(|entry| entry.task.parent.as_ref());
@@ -177,6 +187,19 @@ pub fn check_continuation(schedule: &Schedule, plan: &Plan, redo: &[TaskId]) -> 
         }
         None => Ok(()),
     }
+}
+
+/// The first task of `old` that `new` lacks, or gives other work. A rebase needs each task for the commit that it is
+/// repairing, and puts it back as done when it is given up. Checks may change, as the new base may need others.
+fn first_redefined<'a>(old: &'a Plan, new: &Plan) -> Option<&'a TaskId> {
+    let new: BTreeMap<_, _> = new.tasks.iter().map(|task| (&task.id, task)).collect();
+    let is_kept = |old: &Task| {
+        new.get(&old.id).is_some_and(|new| {
+            (old.spec.hash() == new.spec.hash() || old.differs_only_in_checks(new))
+                && old.parts_hash() == new.parts_hash()
+        })
+    };
+    old.tasks.iter().find(|task| !is_kept(task)).map(|task| &task.id)
 }
 
 /// Fails if a `read_first` file is in none of the given commits or, without git, is not in the folder `root`.
