@@ -69,10 +69,15 @@ impl Planner<'_> {
         if self.has_landings_upstream {
             mark_picked(&own, repo.history(run, onto, &[tip]).await?, &mut is_upstream);
         }
-        let owner = owner.map(|entry| &entry.task.id);
         let step = |BranchCommit { commit, landing, .. }| {
-            let task = landing.map(|it| it.task).filter(|task| owner.is_none_or(|it| it == task));
-            ReplayStep { commit, owner: owner.cloned(), task }
+            let task = match owner {
+                // A person may have reworded the task's commit, so that it has no trailers.
+                Some(entry) => {
+                    entry.progress.commits.contains(&commit).then(|| entry.task.id.clone())
+                }
+                None => landing.map(|it| it.task),
+            };
+            ReplayStep { commit, owner: owner.map(|entry| entry.task.id.clone()), task }
         };
         let lacking = own.into_iter().zip(is_upstream).filter(|(_, is_upstream)| !is_upstream);
         Ok(lacking.map(|(commit, _)| step(commit)).collect())

@@ -124,7 +124,10 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
         repo.advance_branch(&git.branch, None, &git.base).await?;
     }
     let schedule = journal.schedule();
-    let history = repo.run_history(&run, &schedule.named_branches(), Some(&git.base)).await?;
+    let mut history = repo.run_history(&run, &schedule.named_branches(), Some(&git.base)).await?;
+    if schedule.plan().deliver.per_task {
+        ignore_landings_on_other_branches(repo, schedule, &mut history).await?;
+    }
     let held: HashSet<_> = history.iter().map(|it| &it.commit).collect();
     let mut losses = Vec::new();
     for entry in
@@ -155,7 +158,7 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
             losses.push(LostCommits { entry, branch, lost });
         }
     }
-    let mut events = reconcile(repo, &run, &history, &losses).await?;
+    let mut events = reconcile(repo, &run, &git, &history, &losses).await?;
     if !losses.is_empty() && !schedule.plan().deliver.per_task {
         events.extend(
             base_after_rewrite(repo, &git, &history)
@@ -165,6 +168,25 @@ pub async fn restore_branch(repo: &Repo, journal: &mut Journal) -> Result<Vec<Br
     }
     journal.record_all(events)?;
     Ok(history)
+}
+
+/// Takes the trailers off each commit that is not on its task's own branch. When a person rewrites one of two stacked
+/// branches, the upper one has another copy of the lower one's commits, which is no further landing.
+async fn ignore_landings_on_other_branches(
+    repo: &Repo,
+    schedule: &Schedule,
+    history: &mut [BranchCommit],
+) -> Result<()> {
+    for BranchCommit { commit, landing, .. } in history {
+        if let Some(branch) = landing.as_ref().and_then(|it| schedule.branch_of(&it.task))
+            && let Some(tip) = repo.branch_tip(&branch).await?
+            && tip != *commit
+            && !repo.is_ancestor(commit, &tip).await?
+        {
+            *landing = None;
+        }
+    }
+    Ok(())
 }
 
 /// Records the landings that the branch holds and the store lacks. Where the two differ, the branch is right.

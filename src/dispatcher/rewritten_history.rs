@@ -26,6 +26,7 @@ pub(super) struct LostCommits<'a> {
 pub(super) async fn reconcile(
     repo: &Repo,
     run: &RunId,
+    git: &GitOrigin,
     history: &[BranchCommit],
     losses: &[LostCommits<'_>],
 ) -> Result<Vec<Event>> {
@@ -46,6 +47,13 @@ pub(super) async fn reconcile(
         let (task, known) = (&entry.task.id, &entry.progress.commits);
         let copies = by_trailer.get(task).into_iter().flatten().filter(|it| !known.contains(it));
         let copies: Vec<Oid> = copies.map(|&copy| copy.clone()).collect();
+        if *branch != git.branch && copies.is_empty() && lost.len() == known.len() {
+            let commits = commits_of_a_person(repo, run, git, entry, branch).await?;
+            if !commits.is_empty() {
+                events.push(Event::task(task, TaskEvent::TaskRewritten { commits }));
+                continue;
+            }
+        }
         let mut dropped = Vec::new();
         // With a copy for each commit, whatever differs in them is the person's own edit.
         if copies.len() < lost.len() {
@@ -67,6 +75,25 @@ pub(super) async fn reconcile(
         events.extend(changes.into_iter().map(|event| Event::task(task, event)));
     }
     Ok(events)
+}
+
+/// The commits with no trailers at the top of a task's own `branch`, oldest first. If a person has replaced all the task's
+/// commits there, these are its work from then on.
+async fn commits_of_a_person(
+    repo: &Repo,
+    run: &RunId,
+    git: &GitOrigin,
+    entry: &TaskEntry,
+    branch: &str,
+) -> Result<Vec<Oid>> {
+    let Some(tip) = repo.branch_tip(branch).await? else { return Ok(Vec::new()) };
+    let mut bases = repo.existing_commits(entry.delivery.base.iter().chain([&git.base])).await?;
+    if let Some(source) = &git.source_branch {
+        bases.extend(repo.source_tip(source).await?);
+    }
+    let mut history = repo.history(run, &tip, &Vec::from_iter(&bases)).await?;
+    let start = history.iter().rposition(|it| it.landing.is_some()).map_or(0, |last| last + 1);
+    Ok(history.drain(start..).map(|it| it.commit).collect())
 }
 
 /// The run's new base, if a person has rebased its branch onto a later commit of the branch that it started from.

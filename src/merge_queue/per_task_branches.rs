@@ -82,6 +82,16 @@ impl MergeQueue {
         if changes || (tip.is_some() && !branch.is_closed) {
             let only_adds =
                 if let Some(tip) = &tip { repo.is_ancestor(tip, &head).await? } else { true };
+            // Its commits have been taken off the branch, so no repair would start from there.
+            if !only_adds && candidate.progress.commits.is_empty() && !candidate.is_in_rebase {
+                let message = format!(
+                    "{} has lost the task's work, and has other commits; delete the branch, and retry the task",
+                    branch.name
+                );
+                let failure = Failure::new(FailureKind::Config, message);
+                self.reporter.emit(report(TaskEvent::TaskFailed { failure })).await;
+                return Ok(true);
+            }
             if !only_adds || !self.advance(&branch.landing, tip.as_ref(), &head).await? {
                 return Ok(false);
             }

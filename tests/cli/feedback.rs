@@ -94,3 +94,30 @@ fn comments_that_cannot_be_read_fail_the_run_and_stop_no_other_task() {
     assert_eq!(project.take_turns(), ["b"]);
     comment(&project, json!([])).run(&[]).expect(0);
 }
+
+#[test]
+fn a_branch_that_a_person_has_rewritten_without_our_trailers_is_still_the_tasks() {
+    let branch = "orchestrate-task/r/a";
+    for edit in ["true", "echo mine > a.txt"] {
+        let project = delivered(RENAME);
+        project.sh(&format!(
+            "git switch -q {branch}; {edit}; git commit -qa --amend -m Mine; git switch -q main"
+        ));
+        project.commit("later", "").orchestrate(&["rebase", "r"]).expect(0);
+        comment(&project, json!([{ "id": 1, "text": "Rename it" }])).run(&[]).expect(0);
+        assert_eq!(project.take_turns(), ["a"]);
+        let subjects = project.git(&["log", "--format=%s", &format!("main..{branch}")]);
+        assert_eq!(subjects, "feat(a): Renamed the helper\nMine");
+    }
+}
+
+#[test]
+fn a_branch_that_was_reset_to_a_newer_base_costs_no_turn() {
+    let project = delivered("");
+    project.commit("later", "").sh("git branch -f orchestrate-task/r/b main");
+    project.run(&[]).expect(1).says("has lost the task's work");
+    assert_eq!(project.take_turns(), [""; 0]);
+    project.sh("git branch -qD orchestrate-task/r/b");
+    project.run(&[]).expect(0);
+    assert_eq!(project.git(&["show", "orchestrate-task/r/b:b.txt"]), "b");
+}

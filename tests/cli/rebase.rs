@@ -145,6 +145,11 @@ fn a_failed_rebase_moves_nothing_and_can_be_continued_or_given_up() {
         (old_tip.clone(), 0)
     );
 
+    for edited in [CHAIN.replace("Second.", "Other."), CHAIN.replace("tasks.c", "#")] {
+        project.plan(&edited).run(&[]).expect(2).says("while a rebase is unfinished");
+    }
+    project.plan(CHAIN).run(&["--redo", "a"]).expect(2).says("orchestrate rebase r --abort");
+
     rebase(&project, &["--abort"]).expect(0);
     assert_eq!(project.tip("orchestrate/r"), old_tip);
     assert_eq!(
@@ -394,4 +399,21 @@ fn a_task_with_no_branch_is_checked_on_the_new_base_and_can_get_one() {
     );
     assert_eq!(project.note("delivered"), ["work/a"]);
     assert_no_staging_branch(&project);
+}
+
+#[test]
+fn one_of_several_stacked_branches_can_be_rebased_by_hand_at_no_cost() {
+    for task in ["a", "c"] {
+        let project = finished(&[PER_TASK, CHAIN], &[]);
+        project
+            .commit("up", "")
+            .sh(&format!("git rebase -q main orchestrate-task/r/{task}; git switch -q main"));
+        project.run(&[]).expect(0);
+        rebase(&project, &[]).expect(0);
+        assert_eq!(project.take_turns(), [""; 0]);
+        assert_eq!(
+            subjects(&project, "main..orchestrate-task/r/c"),
+            ["a: First.", "b: Second.", "c: Third."]
+        );
+    }
 }
