@@ -9,9 +9,21 @@ from collections.abc import Callable
 from bench import Bench
 from figure import Figure
 
-from . import against_acpx, against_git, against_make, growth, resources, sandbox, served, spread
+from . import (
+    against_acpx,
+    against_git,
+    against_make,
+    growth,
+    resources,
+    sandbox,
+    served,
+    spread,
+    warm,
+)
 
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
+    "second": warm.second_run,
+    "first": warm.first_run,
     "dag": against_make.dag,
     "chain": against_acpx.chain,
     "claude": against_acpx.claude,

@@ -96,7 +96,7 @@ pub fn classify_start_failure(failure: Failure) -> Failure {
         "folder is not trusted",
     ]) {
         let hint = "it does not trust the worktree; if you do, \
-                      tell it to trust $XDG_STATE_HOME/orchestrate (~/.local/state/orchestrate)";
+                      tell it to trust ~/orchestrate-worktrees, or $XDG_STATE_HOME/orchestrate if you have set that";
         Failure {
             kind: FailureKind::Config,
             message: format!("{hint}: {}", failure.message),

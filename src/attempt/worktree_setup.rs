@@ -10,6 +10,7 @@ use crate::ids::Oid;
 use crate::job_channel::StopLevel;
 use crate::progress::TaskProgress;
 use crate::text;
+use crate::workspace::Reuse;
 
 /// The files that a job starts from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,13 +56,16 @@ pub async fn set_up(attempt: &mut Attempt<'_>, start: StartingPoint) -> Result<(
     if start == StartingPoint::RunBase && older_base.is_some() && attempt.profile().is_some() {
         // What an earlier task has built here may hold an agent's code.
         attempt.seat.workspace.remove().await?;
+        attempt.seat.workspace.set_reuse(Reuse::SetupFiles);
     }
     attempt.seat.workspace.remove_leftovers().await?;
     let checkout = attempt
         .context
         .stop
         .run_until(StopLevel::Everything, attempt.seat.workspace.check_out(&base));
-    if checkout.await.ok_or(AttemptError::Interrupted(None))?? {
+    let checkout = checkout.await;
+    attempt.seat.workspace.set_reuse(Reuse::TasksWork);
+    if checkout.ok_or(AttemptError::Interrupted(None))?? {
         attempt.seat.stop_agent().await;
     }
     provision(attempt, &base).await.map_err(|error| match error {

@@ -6,24 +6,28 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use anyhow::Result;
+use serde::Serialize;
 use tokio::sync::Mutex;
 
 use super::command_analysis::CommandAnalysis;
 use super::execute::Execution;
 use super::host_learning::HostLearner;
+use super::stored_passes::StoredPasses;
 use super::{Checker, ProjectFiles};
 use crate::git::Repo;
 use crate::ids::{Oid, TaskId};
-use crate::job_channel::StopLevel;
+use crate::job_channel::{Reporter, StopLevel};
 use crate::plan::{Check, CheckKey};
 use crate::process::StepError;
-use crate::workspace::{Workspace, WorkspaceFactory};
+use crate::workspace::{Reuse, Workspace, WorkspaceFactory};
 
 const MAX_CACHED_RESULTS: usize = 32;
 
 /// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
     pub(super) factory: WorkspaceFactory,
+    /// Where the time of each `setup` is reported. `None` outside a run's own process.
+    pub(super) reporter: Option<Reporter>,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
     worktree: Mutex<Option<Workspace>>,
     /// The cache, with the most recently used entry last.
@@ -33,7 +37,7 @@ pub struct Baselines {
     pub(super) check_being_learned: RefCell<Option<CheckKey>>,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize)]
 struct BaselineKey {
     tree: Oid,
     check: CheckKey,
@@ -43,9 +47,10 @@ struct BaselineKey {
 }
 
 impl Baselines {
-    pub fn new(factory: &WorkspaceFactory) -> Rc<Self> {
+    pub fn new(factory: &WorkspaceFactory, reporter: Option<Reporter>) -> Rc<Self> {
         Rc::new(Self {
             factory: factory.clone(),
+            reporter,
             worktree: Mutex::default(),
             results: RefCell::default(),
             learner: Mutex::default(),
@@ -53,14 +58,20 @@ impl Baselines {
         })
     }
 
-    /// Removes the worktrees. This is for a caller that does not remove all the worktrees of the run anyway.
     pub async fn close(&self) -> Result<()> {
-        let workspaces =
-            [self.worktree.lock().await.take(), self.learner.lock().await.workspace.take()];
-        for mut workspace in workspaces.into_iter().flatten() {
-            workspace.remove().await?;
+        self.release_worktree().await?;
+        match &mut self.learner.lock().await.workspace.take() {
+            Some(workspace) => workspace.remove().await,
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Gives up the worktree, so that the final check can start from what has been built there.
+    pub async fn release_worktree(&self) -> Result<()> {
+        match &mut self.worktree.lock().await.take() {
+            Some(workspace) => workspace.release().await,
+            None => Ok(()),
+        }
     }
 
     fn lookup(&self, key: &BaselineKey) -> Option<Rc<Execution>> {
@@ -99,6 +110,24 @@ impl Checker<'_> {
         self.result_on_commit(base, check, "On the base, without the work:").await.map(Some)
     }
 
+    /// Like [`Self::result_on_base`], for comparing the names of the tests with those of `now`. An earlier run's pass
+    /// is enough to show that no test has gone. It is not enough to blame anyone, as the machine may have changed.
+    pub(super) async fn tests_on_base(
+        &self,
+        check: &Check,
+        now: &Execution,
+    ) -> Result<Option<Rc<Execution>>, StepError> {
+        let Some(base) = &self.base else { return Ok(None) };
+        let (key, _) = self.key(base, check).await?;
+        if self.baselines.lookup(&key).is_none()
+            && let Some(tests) = self.stored_passes().and_then(|passes| passes.read(&key))
+            && now.tests.has_run_all_of(&tests)
+        {
+            return Ok(Some(Rc::new(Execution::passed(tests))));
+        }
+        self.result_on_base(check).await
+    }
+
     /// The result of `check` on `commit`, from the cache if possible. `heading` says in the log why it runs.
     pub(super) async fn result_on_commit(
         &self,
@@ -120,8 +149,13 @@ impl Checker<'_> {
             return Ok(cached);
         }
         self.log.write(heading);
-        let workspace = slot.get_or_insert_with(|| self.baselines.factory.new_workspace());
-        let execution = match self.prepare(workspace, commit, check.owner.as_ref()).await {
+        let factory = &self.baselines.factory;
+        let workspace = slot.get_or_insert_with(|| factory.new_workspace(Reuse::LandedWork));
+        let prepared = self.prepare(workspace, commit, check.owner.as_ref()).await;
+        if self.base.as_ref() != Some(commit) {
+            workspace.set_reuse(Reuse::TasksWork);
+        }
+        let execution = match prepared {
             Ok(()) => self.execute(workspace, check, &analysis).await?,
             Err(StepError::Failed(failure)) if !failure.is_internal() => Execution::failed(failure),
             Err(error) => return Err(error),
@@ -132,7 +166,7 @@ impl Checker<'_> {
             return Err(machine_failure.into());
         }
         let execution = Rc::new(execution);
-        self.baselines.store(key, execution.clone());
+        self.remember(workspace, key, execution.clone());
         Ok(execution)
     }
 
@@ -153,12 +187,28 @@ impl Checker<'_> {
 
     pub(super) async fn cache_result(
         &self,
+        workspace: &Workspace,
         commit: &Oid,
         check: &Check,
         execution: Rc<Execution>,
     ) -> Result<()> {
-        self.baselines.store(self.key(commit, check).await?.0, execution);
+        self.remember(workspace, self.key(commit, check).await?.0, execution);
         Ok(())
+    }
+
+    fn remember(&self, workspace: &Workspace, key: BaselineKey, execution: Rc<Execution>) {
+        // In a seat, an ignored file could have hidden some of the tests.
+        let is_trusted = workspace.reuse() != Reuse::TasksWork;
+        let has_passed = execution.failure.is_none() && execution.tests.failed().next().is_none();
+        if let Some(passes) = self.stored_passes().filter(|_| is_trusted && has_passed) {
+            passes.write(&key, &execution.tests);
+        }
+        self.baselines.store(key, execution);
+    }
+
+    fn stored_passes(&self) -> Option<StoredPasses<'_>> {
+        let factory = &self.baselines.factory;
+        factory.warm.as_ref().map(|_| StoredPasses::of(&factory.sandbox, self.workspace_settings))
     }
 
     async fn key(&self, commit: &Oid, check: &Check) -> Result<(BaselineKey, CommandAnalysis)> {

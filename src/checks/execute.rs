@@ -8,6 +8,7 @@ use super::command_analysis::CommandAnalysis;
 use super::test_names::{TestReportCollector, TestRun};
 use crate::config::stays_in_project;
 use crate::event::{Failure, FailureKind};
+use crate::job_channel::StopLevel;
 use crate::plan::Check;
 use crate::process::{CommandPurpose, LaunchSpec, ShellOutcome, StepError};
 use crate::text;
@@ -43,6 +44,10 @@ impl Execution {
         Self { failure: Some(failure), ..Self::default() }
     }
 
+    pub(super) fn passed(tests: TestRun) -> Self {
+        Self { tests, exit_code: Some(0), ..Self::default() }
+    }
+
     /// Whether the command succeeded though it reported failed tests.
     pub(super) fn hides_failures(&self) -> bool {
         self.failure.is_none() && self.tests.failed().next().is_some()
@@ -58,7 +63,7 @@ impl Execution {
 }
 
 impl Checker<'_> {
-    /// Runs `check`, and runs it again if it failed for lack of a host that has been opened since.
+    /// Runs `check` when the limit on checks allows, and runs it again if it failed for lack of a host that has been opened since.
     pub(super) async fn execute(
         &self,
         workspace: &Workspace,
@@ -66,7 +71,11 @@ impl Checker<'_> {
         analysis: &CommandAnalysis,
     ) -> Result<Execution, StepError> {
         loop {
+            let waiting = workspace.factory().check_limit.wait();
+            let permit = self.stop.run_until(StopLevel::Everything, waiting).await;
+            let permit = permit.ok_or(StepError::Stopped)?;
             let execution = self.execute_once(workspace, check, analysis).await?;
+            drop(permit);
             if execution.failure.is_none()
                 || !self.opens_refused_host(&execution.refused_hosts, Some(check)).await?
             {

@@ -13,7 +13,7 @@ use super::{Checker, project_files};
 use crate::job_channel::StopLevel;
 use crate::plan::{Check, CheckKey};
 use crate::process::StepError;
-use crate::workspace::Workspace;
+use crate::workspace::{Reuse, Workspace};
 
 #[derive(Default)]
 pub(super) struct HostLearner {
@@ -31,7 +31,7 @@ impl Checker<'_> {
         setup: &[Check],
         checks: &[Check],
     ) -> Result<(), StepError> {
-        let probe = self.baselines.factory.new_workspace();
+        let probe = self.baselines.factory.new_workspace(Reuse::Nothing);
         let files = project_files(&probe, self.untouched_base);
         let runs_programs =
             async |check| CommandAnalysis::of(check, files).await.map(|it| it.runs_programs());
@@ -107,7 +107,7 @@ impl Checker<'_> {
         if let Some(base) = self.untouched_base {
             self.check_out(workspace, base).await?;
             let shell = self.setup_shell(workspace, None)?;
-            workspace.provision(self.workspace_settings, base, &shell).await?;
+            self.provision_once(workspace, base, &shell).await?;
         }
         let Some(check) = check else { return Ok(()) };
         let analysis =
@@ -115,7 +115,7 @@ impl Checker<'_> {
         let execution = self.execute_once(workspace, check, &analysis).await?;
         // A failure may come from the empty caches or from the tasks beside it, so only a pass is kept.
         if let Some(base) = self.untouched_base.filter(|_| execution.failure.is_none()) {
-            self.cache_result(base, check, Rc::new(execution)).await?;
+            self.cache_result(workspace, base, check, Rc::new(execution)).await?;
         }
         Ok(())
     }

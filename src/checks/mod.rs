@@ -7,6 +7,7 @@
 //! | `test_names` | Which tests ran? |
 //! | `verdict` | Does that count as a pass? |
 //! | `baseline` | What does it do without the work? |
+//! | `stored_passes` | Which tests did it run on these files in an earlier run? |
 //! | `host_learning` | Which hosts does it need? |
 //! | `broken_check` | Is its failure the plan's fault? |
 //! | `changed_checks` | Does the work pass only because it changed the check? |
@@ -19,10 +20,12 @@ mod command_analysis;
 mod dedup;
 mod execute;
 mod host_learning;
+mod stored_passes;
 mod test_names;
 mod verdict;
 
 use std::ffi::OsString;
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -36,6 +39,7 @@ pub use test_names::read_as_every_report;
 pub use test_names::shim::run_if_named as run_shim;
 pub use verdict::{CheckOutcome, CheckVerdict};
 
+use crate::event::RunEvent;
 use crate::ids::{Oid, RunId, TaskId};
 use crate::job_channel::{StopLevel, StopSignal};
 use crate::plan::{Check, WorkspaceSettings, WriteScope};
@@ -95,12 +99,32 @@ impl Checker<'_> {
     ) -> Result<(), StepError> {
         loop {
             let shell = self.setup_shell(workspace, task)?;
-            match workspace.provision(self.workspace_settings, commit, &shell).await {
+            match self.provision_once(workspace, commit, &shell).await {
                 Err(StepError::Failed(_))
                     if self.opens_refused_host(&shell.refused_hosts(), None).await? => {}
                 outcome => return outcome,
             }
         }
+    }
+
+    async fn provision_once(
+        &self,
+        workspace: &mut Workspace,
+        commit: &Oid,
+        shell: &Shell<'_>,
+    ) -> Result<(), StepError> {
+        let (settings, started) = (self.workspace_settings, Instant::now());
+        let Some(fingerprint) = workspace.pending_setup(settings).await? else { return Ok(()) };
+        let project = &workspace.factory().sandbox;
+        let policy =
+            self.profile.map(|it| project.policy(ProcessRole::Setup, it, &settings.access));
+        let policy_hash = policy.map(|policy| policy.hash()).unwrap_or_default();
+        let outcome = workspace.provision(settings, commit, shell, fingerprint, &policy_hash).await;
+        if let Some(reporter) = &self.baselines.reporter {
+            let millis = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+            reporter.emit_unconfirmed(RunEvent::SetupFinished { millis });
+        }
+        outcome
     }
 
     fn setup_shell(&self, workspace: &Workspace, task: Option<&TaskId>) -> Result<Shell<'_>> {

@@ -87,14 +87,14 @@ impl Checker<'_> {
         let passed = matches!(outcome, CheckOutcome::Passed);
         if let Some(commit) = commit.filter(|_| passed && execution.tests.reports > 0) {
             // The next task may well start from these very files.
-            self.cache_result(commit, check, execution.clone()).await?;
+            self.cache_result(workspace, commit, check, execution.clone()).await?;
         }
         if passed
             && self.compares_tests
             && (analysis.reports_test_names() || execution.tests.reports > 0)
         {
             // This fills the cache for the later comparison now, so that the time counts as this check's.
-            self.result_on_base(check).await?;
+            self.tests_on_base(check, &execution).await?;
         }
         let lacks_test_names = analysis.reports_test_names() && execution.tests.reports == 0;
         let known = execution.tests.failed().filter(|_| passed && execution.failure.is_some());

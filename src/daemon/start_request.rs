@@ -159,6 +159,13 @@ pub struct RunLimits {
     #[arg(short, long, value_name = "N")]
     #[arg(help_heading = "Limits", help = "The most tasks at once [default: 4]")]
     pub jobs: Option<NonZeroUsize>,
+    /// The most checks at once. Without it, the run shares the daemon's limit
+    #[arg(long, value_name = "N")]
+    #[arg(
+        help_heading = "Limits",
+        help = "The most checks at once [default: the number of cores]"
+    )]
+    pub check_jobs: Option<NonZeroUsize>,
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration_flag)]
     #[arg(
         help_heading = "Limits",
@@ -182,7 +189,12 @@ impl RunLimits {
 
 impl Default for RunLimits {
     fn default() -> Self {
-        Self { jobs: None, wait_quota: Duration::from_secs(300), stop_after: None }
+        Self {
+            jobs: None,
+            check_jobs: None,
+            wait_quota: Duration::from_secs(300),
+            stop_after: None,
+        }
     }
 }
 

@@ -34,8 +34,23 @@ impl Dispatcher<'_> {
         self.jobs.shutdown().await;
         self.stop.0.send_replace(StopLevel::Everything);
         while self.host_learners.join_next().await.is_some() {}
-        self.pool.close().await;
+        self.release_workspaces().await;
         ending
+    }
+
+    /// Errors are left to the removal of the run's worktrees, which meets them again.
+    async fn release_workspaces(&mut self) {
+        let merge_workspace = self.merge_queue.as_mut().map(|it| it.workspace.get_mut().release());
+        let _ = tokio::join!(
+            self.pool.close(),
+            self.baselines.close(),
+            OptionFuture::from(merge_workspace)
+        );
+        if let Some(warm) = self.pool.workspace_factory().warm.as_ref()
+            && let Err(error) = warm.enforce_limits().await
+        {
+            tracing::warn!("cannot remove old warm workspaces: {error:#}");
+        }
     }
 
     async fn run_loop(

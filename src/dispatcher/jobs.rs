@@ -22,6 +22,7 @@ use crate::pool::{Pool, Seat};
 use crate::process::Log;
 use crate::sandbox::SandboxProfile;
 use crate::schedule::{TaskEntry, TaskPhase};
+use crate::workspace::Reuse;
 
 /// What a background job returns to the event loop.
 pub enum JobResult {
@@ -71,7 +72,7 @@ pub async fn new_merge_queue(
         plan: journal.schedule().plan().clone(),
         run_branch,
         profile: None,
-        workspace: pool.workspace_factory().new_workspace().into(),
+        workspace: pool.workspace_factory().new_workspace(Reuse::TasksWork).into(),
         baselines,
         compares_tests: true,
         remote: settings.remote.clone(),

@@ -163,7 +163,7 @@ impl<'a> Dispatcher<'a> {
     ) -> Result<Self> {
         let (reporter, reports) = Reporter::channel();
         let stop = StopSignal::channel();
-        let baselines = Baselines::new(pool.workspace_factory());
+        let baselines = Baselines::new(pool.workspace_factory(), Some(reporter.clone()));
         let merge_queue =
             jobs::new_merge_queue(journal, &pool, &settings, baselines.clone(), &reporter, &stop.1)
                 .await?;

@@ -213,7 +213,7 @@ pub fn adopt_landings(journal: &mut Journal, history: &[BranchCommit]) -> Result
 pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> Result<()> {
     // A ref that stays does no harm.
     let _ = repo.delete_ref(&run.landing_ref()).await;
-    let parent = WorkspaceFactory::worktrees_folder(repo, run)?;
+    let parent = WorkspaceFactory::worktrees_folder(repo)?;
     let with_unsaved_work: HashSet<_> = schedule
         .entries_including_removed()
         .filter_map(|entry| entry.progress.unsaved_worktree.as_ref()?.path.file_name())
@@ -226,7 +226,8 @@ pub async fn remove_worktrees(repo: &Repo, run: &RunId, schedule: &Schedule) -> 
         for worktree in Worktree::list_in(repo, folder) {
             let holds_work =
                 worktree.path().file_name().is_some_and(|name| with_unsaved_work.contains(name));
-            if !holds_work && (*folder == parent || !worktree.belongs_to_another_repo()) {
+            let is_in_this_repo = *folder == parent || !worktree.belongs_to_another_repo();
+            if !holds_work && is_in_this_repo && worktree.claim_if_unowned(run) {
                 worktree.remove().await?;
             }
         }

@@ -101,6 +101,10 @@ pub enum RunEvent {
         #[serde(flatten)]
         result: CheckResult,
     },
+    /// A worktree has been given the files of `copy` and `setup`, or has failed to get them.
+    SetupFinished {
+        millis: u64,
+    },
     /// Until the rebase ends, work lands on staging branches, and only repairs get a turn.
     RebaseStarted(Arc<RebasePlan>),
     /// The next steps of the rebase are on their staging branch. A step that changed nothing there has no copy.

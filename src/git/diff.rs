@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -32,7 +33,26 @@ pub(super) async fn raw_changes(git: GitCommand) -> Result<Vec<TreeChange>> {
     Ok(std::iter::from_fn(&mut next).collect())
 }
 
+/// How a path differs between two commits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PathChange {
+    Added,
+    Modified,
+    Deleted,
+}
+
 impl Repo {
+    /// Each path that differs between two commits or trees.
+    pub async fn path_changes(&self, from: &Oid, to: &Oid) -> Result<Vec<(PathBuf, PathChange)>> {
+        let changes = self.database().changes(from, to).await?.into_iter();
+        let kind = |change: &TreeChange| match (&*change.old_mode, &*change.new_mode) {
+            ("000000", _) => PathChange::Added,
+            (_, "000000") => PathChange::Deleted,
+            _ => PathChange::Modified,
+        };
+        Ok(changes.map(|change| (change.path.clone(), kind(&change))).collect())
+    }
+
     /// The paths that differ between two commits. A rename counts as both of its paths.
     pub async fn changed_files(&self, from: &Oid, to: &Oid) -> Result<Vec<String>> {
         Ok(self.database().changes(from, to).await?.iter().map(changed_path).collect())

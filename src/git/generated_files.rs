@@ -78,11 +78,14 @@ pub(super) fn is_dependency_folder(path: &Path) -> bool {
 
 /// Whether the absolute `path` is a folder that only a tool's cache can be.
 pub(super) fn is_cache_folder(path: &Path) -> bool {
-    let is_cargos = || {
-        path.join(".rustc_info.json").exists()
-            || (path.ends_with("target") && path.with_file_name("Cargo.toml").exists())
-    };
-    is_named(path, &CACHE_FOLDERS) || (path.join("CACHEDIR.TAG").exists() && is_cargos())
+    is_named(path, &CACHE_FOLDERS) || is_cargo_target(path)
+}
+
+/// Whether the absolute `path` is the folder that Cargo builds in.
+pub fn is_cargo_target(path: &Path) -> bool {
+    path.join("CACHEDIR.TAG").exists()
+        && (path.join(".rustc_info.json").exists()
+            || (path.ends_with("target") && path.with_file_name("Cargo.toml").exists()))
 }
 
 /// Whether the absolute `path` is a cache, or a folder that looks like one.

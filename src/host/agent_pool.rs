@@ -11,7 +11,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::agents::{Agent, agent_secrets};
-use crate::daemon::{AgentState, PoolStatus};
+use crate::daemon::{AgentState, PoolStatus, RunLimits};
 use crate::event::Usage;
 use crate::ids::AgentName;
 use crate::ipc::OpErrorKind;
@@ -30,11 +30,11 @@ pub struct DaemonPool {
 }
 
 impl DaemonPool {
-    pub fn new(project: Project, agents_file: Option<PathBuf>, jobs: usize) -> Self {
+    pub fn new(project: Project, agents_file: Option<PathBuf>, limits: &RunLimits) -> Self {
         Self {
             project,
             agents_file,
-            shared_pool: SharedPool::new(jobs),
+            shared_pool: SharedPool::new(limits.jobs(), limits.check_jobs),
             agents: Default::default(),
             spent: Default::default(),
         }

@@ -60,7 +60,7 @@ impl RunHost {
         let hosting = Rc::new(Self {
             host: host.clone(),
             project: project.clone(),
-            pool: DaemonPool::new(project.clone(), agents_file, limits.jobs()),
+            pool: DaemonPool::new(project.clone(), agents_file, &limits),
             limits,
             shutdown: watch::channel(None).0,
             open_runs: watch::channel(()).0,
@@ -170,6 +170,7 @@ impl RunHost {
         };
         *start.limits_mut() = RunLimits {
             jobs: jobs.and_then(NonZeroUsize::new).or(self.limits.jobs),
+            check_jobs: start.limits_mut().check_jobs,
             ..self.limits
         };
         let open = self.open_runs.subscribe();

@@ -1,6 +1,7 @@
 //! `worker`: makes this process a worker, which lends its agents to runs on other machines. `cli` calls it, and
 //! `cluster` does the work.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub struct WorkerOptions {
     pub name: Option<String>,
     pub agents_file: Option<PathBuf>,
     pub jobs: usize,
+    pub check_jobs: Option<NonZeroUsize>,
     pub heartbeat: Duration,
 }
 
@@ -71,6 +73,7 @@ pub async fn serve_as_worker(
         agents: Arc::new(agents),
         offered,
         jobs: options.jobs,
+        check_jobs: options.check_jobs,
         heartbeat: options.heartbeat,
         home: home.path,
         temp: run_lock.owner.temp.clone(),

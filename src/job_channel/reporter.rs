@@ -56,6 +56,11 @@ impl Reporter {
         }
     }
 
+    /// Sends an event that nothing depends on. It is dropped if the run is busy or has ended.
+    pub fn emit_unconfirmed(&self, event: impl Into<Event>) {
+        let _ = self.0.try_send(JobReport::Event(event.into(), oneshot::channel().0));
+    }
+
     pub async fn ask(&self, question: PermissionQuestion) -> PermissionAnswer {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send(JobReport::Question(question, reply)).await;

@@ -16,6 +16,8 @@ impl MergeQueue {
     /// Checks the tip in a clean worktree, and returns the events to record. `landed` are the tasks that are done.
     pub async fn run_final_check(&mut self, landed: &[MergeCandidate]) -> Vec<Event> {
         self.set_compares_tests(landed);
+        // The removal of the run's worktrees meets any error again.
+        let _ = self.baselines.release_worktree().await;
         let judged = match self.run_branch {
             None => self.check_shared_folder(landed).await,
             Some(_) if self.plan.deliver.per_task => self.check_task_branches(landed).await,

@@ -1,4 +1,4 @@
-//! Runs checks on the commits of a branch, in the merge queue's own worktree. Landing and the final check both use it.
+//! Runs checks on the commits of a branch, in the merge queue's own worktree or in a clean one. Landing and the final check both use it.
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::ids::Oid;
 use crate::plan::{Check, CheckChangePolicy, WriteScope};
 use crate::process::StepError;
 use crate::text;
-use crate::workspace::Workspace;
+use crate::workspace::{Reuse, Workspace};
 
 /// How often a list of checks is run to confirm a failure, if a different one fails each time.
 const MAX_CONFIRMATIONS: usize = 3;
@@ -20,24 +20,29 @@ pub struct CheckTarget<'a> {
     pub commit: &'a Oid,
     /// The commit that the work started from, which commands get as `ORCHESTRATE_BASE`.
     pub since: &'a Oid,
-    /// Whether the worktree is made anew, so that no ignored file is left from an earlier check.
-    pub is_clean: bool,
+    /// What its worktree may start with. [`Reuse::TasksWork`] stands for the merge queue's own worktree, with the
+    /// ignored files of earlier checks. Any other is a clean one.
+    pub reuse: Reuse,
     /// The task's own branch that the commit is for. `None` for the run's.
     pub branch: Option<&'a str>,
 }
 
 impl<'a> CheckTarget<'a> {
     pub fn warm(commit: &'a Oid, since: &'a Oid) -> Self {
-        Self { commit, since, is_clean: false, branch: None }
+        Self { commit, since, reuse: Reuse::TasksWork, branch: None }
     }
 
     pub fn clean(commit: &'a Oid, since: &'a Oid) -> Self {
-        Self { commit, since, is_clean: true, branch: None }
+        Self { commit, since, reuse: Reuse::LandedWork, branch: None }
     }
 
     /// The target for the tip of a task's own branch.
     pub fn own_branch(candidate: &'a MergeCandidate, commit: &'a Oid, since: &'a Oid) -> Self {
         Self { branch: Some(&candidate.branch.name), ..Self::clean(commit, since) }
+    }
+
+    fn is_clean(self) -> bool {
+        self.reuse != Reuse::TasksWork
     }
 }
 
@@ -49,25 +54,40 @@ impl MergeQueue {
         checks: &[Check],
     ) -> Result<Option<FailedCheck>, StepError> {
         let Some(first) = checks.first() else { return Ok(None) };
-        let CheckTarget { commit, is_clean, .. } = target;
-        let mut workspace = self.workspace.lock().await;
-        if is_clean {
-            workspace.remove().await?;
+        if !target.is_clean() {
+            return self.check_in(&mut *self.workspace.lock().await, target, first, checks).await;
         }
-        self.log.write(&format!("\n=== Checking {commit}"));
-        match self.checker(Some(target)).prepare(&mut workspace, commit, None).await {
+        let mut workspace = self.workspace.lock().await.factory().new_workspace(target.reuse);
+        let outcome = self.check_in(&mut workspace, target, first, checks).await;
+        // What failed may never land, so nothing that it built is kept.
+        match outcome {
+            Ok(None) => workspace.release().await?,
+            _ => workspace.remove().await?,
+        }
+        outcome
+    }
+
+    async fn check_in(
+        &self,
+        workspace: &mut Workspace,
+        target: CheckTarget<'_>,
+        first: &Check,
+        checks: &[Check],
+    ) -> Result<Option<FailedCheck>, StepError> {
+        self.log.write(&format!("\n=== Checking {}", target.commit));
+        match self.checker(Some(target)).prepare(workspace, target.commit, None).await {
             Err(StepError::Failed(failure)) if !failure.is_internal() => {
                 Ok(Some(FailedCheck { check: first.clone(), failure, cannot_run: false }))
             }
             Err(error) => Err(error),
-            Ok(()) => self.run_checks(&workspace, checks, Some(target)).await,
+            Ok(()) => self.run_checks(workspace, checks, Some(target)).await,
         }
     }
 
     /// Like [`Self::check`], but a check must fail twice to count, because a task will be blamed for the failure.
     pub(super) async fn check_and_confirm(
         &self,
-        target: CheckTarget<'_>,
+        mut target: CheckTarget<'_>,
         checks: &[Check],
     ) -> Result<Option<FailedCheck>, StepError> {
         let mut failed_once: Vec<Check> = Vec::new();
@@ -80,6 +100,10 @@ impl MergeQueue {
                 return Ok(Some(failed));
             }
             failed_once.push(failed.check);
+            if target.is_clean() {
+                // The fault may lie in what was reused.
+                target.reuse = Reuse::Nothing;
+            }
         }
         for check in failed_once {
             self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
@@ -98,7 +122,8 @@ impl MergeQueue {
         for check in checks {
             let mut checker = self.checker(target);
             // Before a landing, a task's own checks have just been compared in its seat.
-            checker.compares_tests &= check.owner.is_none() || target.is_some_and(|it| it.is_clean);
+            checker.compares_tests &=
+                check.owner.is_none() || target.is_some_and(|it| it.is_clean());
             let verdict = checker.judge(workspace, commit, check).await?;
             let mut failure = verdict.failure();
             if let Some(commit) = commit.filter(|_| failure.is_none() && checker.compares_tests) {

@@ -63,6 +63,9 @@ pub struct WorkspaceSettings {
     pub setup: Vec<String>,
     pub setup_when: Vec<String>,
     pub submodules: bool,
+    /// Whether `setup` runs anew in each worktree, and none is kept for a later run: `reuse = false`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub never_reuses: bool,
     /// Whether tasks run in the project's own folder, without git or worktrees.
     pub shared: bool,
     /// The sandbox keys. Their paths may start with `~`, or be relative to the project's root.

@@ -291,10 +291,12 @@ fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSet
     let setup_when = globs(setup_when, values).unwrap_or_else(lockfiles);
     let submodules =
         table.key("submodules", "Whether to check out submodules.").flag().unwrap_or(false);
+    let reuse = "Whether worktrees are kept for later runs, and share the result of one `setup`.";
+    let never_reuses = !table.key("reuse", reuse).flag().unwrap_or(true);
     let (who, base) = ("whatever runs in a worktree", "the project's root");
     let access = read_access(table, who, base, |text| values.text(text), |path| path.into());
     let shared = mode == WorkspaceMode::Shared;
-    WorkspaceSettings { copy, setup, setup_when, submodules, shared, access }
+    WorkspaceSettings { copy, setup, setup_when, submodules, never_reuses, shared, access }
 }
 
 fn read_budget(table: &mut TomlTable) -> Budget {

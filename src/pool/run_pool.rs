@@ -16,7 +16,7 @@ use super::shared_pool::{IdleSeat, PoolMember, SharedPool};
 use crate::agents::{Agent, AgentRegistry};
 use crate::ids::AgentName;
 use crate::sandbox::SandboxProfile;
-use crate::workspace::{AgentSandbox, WorkspaceFactory};
+use crate::workspace::{AgentSandbox, Reuse, WorkspaceFactory};
 
 /// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
 pub struct Pool {
@@ -42,7 +42,7 @@ impl CheckSeatFactory {
     }
 
     pub fn seat(&self) -> Seat {
-        let mut seat = Seat::new(Some(self.0.clone()), self.1.new_workspace());
+        let mut seat = Seat::new(Some(self.0.clone()), self.1.new_workspace(Reuse::TasksWork));
         seat.is_check_only = true;
         seat
     }
@@ -55,7 +55,7 @@ impl Pool {
         agents: impl Iterator<Item = Arc<Agent>>,
         jobs: usize,
     ) -> Self {
-        Self::with_shared_pool(SharedPool::new(jobs), factory, agents, jobs)
+        Self::with_shared_pool(SharedPool::new(jobs, None), factory, agents, jobs)
     }
 
     pub fn with_shared_pool(
@@ -82,6 +82,7 @@ impl Pool {
     }
 
     fn add_agent_pool(&mut self, agent: Arc<Agent>) {
+        self.workspace_factory.warm.as_ref().inspect(|warm| warm.note_agent());
         let sandbox = AgentSandbox::of(&agent);
         let shared = self.shared_pool.borrow_mut().state_of(&agent);
         self.agent_pools.insert(agent.name.clone(), Rc::new(AgentPool { agent, sandbox, shared }));
@@ -130,6 +131,7 @@ impl Pool {
     }
 
     pub fn check_seat_factory(&self, name: &AgentName, agents: &AgentRegistry) -> CheckSeatFactory {
+        self.workspace_factory.warm.as_ref().inspect(|warm| warm.note_agent());
         let make = || {
             let agent = agents.placeholder_for(name);
             Rc::new(AgentPool { sandbox: AgentSandbox::of(&agent), agent, shared: Rc::default() })
@@ -214,7 +216,7 @@ impl Pool {
             .iter()
             .rposition(|idle| idle.member == self.number && idle.seat.agent_name() == agent);
         let mut seat = warm.map_or_else(
-            || Seat::new(agent_pool, self.workspace_factory.new_workspace()),
+            || Seat::new(agent_pool, self.workspace_factory.new_workspace(Reuse::TasksWork)),
             |position| shared_pool.idle.remove(position).seat,
         );
         seat.granted_at = Instant::now();
@@ -268,12 +270,16 @@ impl Pool {
         }
     }
 
-    /// Ends every idle process of this run, and waits for them.
+    /// Ends every idle process of this run, waits for them, and releases their workspaces.
     pub async fn close(&mut self) {
         self.clear_wanted_seats();
         self.wake_next_run();
-        let mut own = self.take_idle();
-        futures_util::future::join_all(own.iter_mut().map(|idle| idle.seat.stop_agent())).await;
+        let close = async |IdleSeat { mut seat, .. }| {
+            seat.stop_agent().await;
+            // The owner of the worktrees removes any that is left, and reports an error then.
+            let _ = seat.workspace.release().await;
+        };
+        futures_util::future::join_all(self.take_idle().into_iter().map(close)).await;
     }
 
     fn take_idle(&self) -> Vec<IdleSeat> {

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use tokio::sync::Notify;
@@ -14,10 +15,13 @@ use super::health::Unavailability;
 use super::seat::Seat;
 use crate::agents::Agent;
 use crate::ids::{AgentName, short_hash};
+use crate::workspace::CheckLimit;
 
 pub struct SharedPool {
     /// The most seats in use at once, over all runs and agents.
     pub jobs: usize,
+    /// The limit on checks, for the runs that set none of their own.
+    pub check_limit: CheckLimit,
     pub(super) members: BTreeMap<u64, PoolMember>,
     /// The seats that are not in use, oldest first.
     pub(super) idle: Vec<IdleSeat>,
@@ -55,9 +59,10 @@ pub struct Occupancy {
 }
 
 impl SharedPool {
-    pub fn new(jobs: usize) -> Rc<RefCell<Self>> {
+    pub fn new(jobs: usize, check_jobs: Option<NonZeroUsize>) -> Rc<RefCell<Self>> {
         Rc::new(RefCell::new(Self {
             jobs,
+            check_limit: CheckLimit::new(check_jobs),
             members: BTreeMap::new(),
             idle: Vec::new(),
             agent_states: HashMap::new(),

@@ -5,10 +5,12 @@ use anyhow::Result;
 
 use super::Project;
 use crate::event::RunStatus;
+use crate::git::Repo;
 use crate::ids::RunId;
-use crate::sandbox::ProjectSandbox;
+use crate::sandbox::{ProjectSandbox, worktrees_root};
 use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::{EventStore, Ledger, RunDir, RunLock, RunOwner};
+use crate::workspace::{WarmStore, WorkspaceFactory};
 use crate::{dispatcher, git, text};
 
 #[derive(Clone, Copy, Default)]
@@ -39,6 +41,9 @@ impl Project {
             });
         }
         lines.sort();
+        if let Some(repo) = self.repo.as_ref().ok().filter(|_| run.is_none()) {
+            lines.extend(clean_warm_workspaces(repo, options)?);
+        }
         if options.dry_run {
             return Ok(lines);
         }
@@ -152,10 +157,23 @@ impl Project {
     }
 }
 
-/// Removes the sandbox caches of projects that no longer exist. Nobody can type `clean` in such a project, so `clean`
-/// in any other project does it.
+/// Returns a line that says what it has freed, if the project has any warm workspace.
+fn clean_warm_workspaces(repo: &Repo, options: CleanOptions) -> Result<Option<String>> {
+    let worktrees = WorkspaceFactory::worktrees_folder(repo)?;
+    let usage = WarmStore::of(&worktrees).usage();
+    if !options.dry_run {
+        WarmStore::of(&worktrees).remove()?;
+    }
+    let verb = if options.dry_run { "would remove" } else { "removed" };
+    Ok((usage.count > 0).then(|| format!("{verb} {usage}")))
+}
+
+/// Removes the sandbox caches and the warm workspaces of projects that no longer exist. Nobody can type `clean` in such
+/// a project, so `clean` in any other project does it.
 pub fn remove_abandoned_caches() -> Result<()> {
-    Ok(ProjectSandbox::abandoned_folders()?
-        .iter()
-        .try_for_each(|folder| git::force_remove(folder))?)
+    for folder in ProjectSandbox::abandoned_folders()? {
+        WarmStore::of(&worktrees_root()?.join(folder.file_name().unwrap_or_default())).remove()?;
+        git::force_remove(&folder)?;
+    }
+    Ok(())
 }

@@ -56,7 +56,10 @@ pub async fn cleanup_main(arguments: impl Iterator<Item = OsString>) -> Result<E
         for worktree in repo.iter().flat_map(|repo| Worktree::list_in(repo, &worktrees)) {
             worktree.remove().await?;
         }
-        anyhow::Ok(git::force_remove(&worktrees).and(git::force_remove(&temp))?)
+        git::force_remove(&worktrees).and(git::force_remove(&temp))?;
+        // The project's folder goes too, if it holds nothing else.
+        let _ = worktrees.parent().map(std::fs::remove_dir);
+        anyhow::Ok(())
     };
     if !ended_normally {
         let _ = sweep().await;

@@ -24,6 +24,7 @@ pub struct TimeSpent {
 pub struct TimeBreakdown {
     pub agents: f64,
     pub checks: f64,
+    pub setup: f64,
     pub waiting: f64,
     pub orchestrate: f64,
 }
@@ -45,6 +46,7 @@ impl TimeSpent {
             time: TimeBreakdown {
                 agents: division.agents.as_secs_f64(),
                 checks: division.checks.as_secs_f64(),
+                setup: division.setup.as_secs_f64(),
                 waiting: division.waiting.as_secs_f64(),
                 orchestrate: division.overhead.as_secs_f64(),
             },
@@ -64,14 +66,17 @@ impl TimeSpent {
         if self.critical_path.is_empty() {
             return Vec::new();
         }
-        let TimeBreakdown { agents, checks, waiting, orchestrate } = self.time;
+        let TimeBreakdown { agents, checks, setup, waiting, orchestrate } = self.time;
         let shares = [
             ("agents", agents),
             ("checks", checks),
+            ("setup", setup),
             ("waiting", waiting),
             ("orchestrate", orchestrate),
         ];
-        let shares = shares.map(|(name, share)| format!("{name} {}", format_seconds(share)));
+        let shown = shares.iter().filter(|(name, _)| *name != "setup" || setup > 0.0);
+        let shares = shown.map(|(name, share)| format!("{name} {}", format_seconds(*share)));
+        let shares: Vec<_> = shares.collect();
         vec![("Time:", shares.join(", ")), ("Critical path:", self.path())]
     }
 

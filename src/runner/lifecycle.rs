@@ -29,7 +29,9 @@ use crate::project::Project;
 use crate::report::{self, StatusReport};
 use crate::secrets::Secrets;
 use crate::store::{GitRemote, RunLock};
-use crate::workspace::{WorkspaceFactory, WorkspaceLocation, reason_if_moved};
+use crate::workspace::{
+    CheckLimit, WarmWorkspaces, WorkspaceFactory, WorkspaceLocation, reason_if_moved,
+};
 use crate::{dispatcher, process};
 
 /// How an invocation of a run ended.
@@ -208,7 +210,8 @@ impl LockedRun<'_> {
         let location = match self.repo {
             Some(repo) => WorkspaceLocation::Git {
                 repo: repo.clone(),
-                worktrees: WorkspaceFactory::worktrees_folder(repo, &self.journal.dir().id)?,
+                worktrees: WorkspaceFactory::worktrees_folder(repo)?,
+                owner: self.journal.dir().id.clone(),
             },
             None => WorkspaceLocation::SharedFolder(self.journal.root().into()),
         };
@@ -217,11 +220,17 @@ impl LockedRun<'_> {
         let named = preflight::agents_used_by(plan);
         let wanted = agents.iter().filter(|agent| has_goal || named.contains(&agent.name));
         let usable = wanted.filter(|agent| preflight::agent_problem(agent).is_none());
-        let factory = WorkspaceFactory::new(location, self.run_lock.owner.temp.clone())?;
+        let mut factory = WorkspaceFactory::new(location, self.run_lock.owner.temp.clone())?;
         factory.sandbox.close_agents_state(agents.iter());
         factory.link_program().context("cannot write in the temp folder")?;
+        let has_agents = !named.is_empty() || !self.journal.schedule().authors().is_empty();
+        factory.warm = WarmWorkspaces::new(&plan.workspace, has_agents).map(Rc::new);
         let shared_pool =
-            hooks.map_or_else(|| SharedPool::new(self.limits.jobs()), HostHooks::shared_pool);
+            hooks.map_or_else(|| SharedPool::new(self.limits.jobs(), None), HostHooks::shared_pool);
+        factory.check_limit = match self.limits.check_jobs {
+            Some(checks) => CheckLimit::new(Some(checks)),
+            None => shared_pool.borrow().check_limit.clone(),
+        };
         Ok(Pool::with_shared_pool(shared_pool, factory, usable.cloned(), self.limits.jobs()))
     }
 

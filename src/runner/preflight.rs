@@ -10,7 +10,7 @@ use crate::agents::{Agent, AgentRegistry, SandboxMode};
 use crate::attempt::CostSource;
 use crate::daemon::StartRun;
 use crate::git::Repo;
-use crate::ids::{AgentName, Oid, RunId, TaskId};
+use crate::ids::{AgentName, Oid, TaskId};
 use crate::ipc::InputContext;
 use crate::plan::{Plan, Task, TaskParent};
 use crate::sandbox::KernelSupport;
@@ -49,7 +49,7 @@ pub async fn check(
         );
     }
     repo.check_signing().await.invalid_input()?;
-    let worktrees = WorkspaceFactory::worktrees_folder(repo, &RunId::numbered("", 1))?;
+    let worktrees = WorkspaceFactory::worktrees_folder(repo)?;
     let existing =
         worktrees.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     ensure!(

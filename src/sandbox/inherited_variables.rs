@@ -48,6 +48,10 @@ const TOOL_VARIABLES: &[&str] = &[
     "ORCHESTRATE_LOG",
 ];
 
+/// Those of [`TOOL_VARIABLES`] that differ from one terminal or CI job to the next, and configure no build.
+const SESSION_VARIABLES: &[&str] =
+    &["*TERM", "*_COLOR", "HOSTNAME", "GIT_*_DATE", "GITHUB_*", "CI_*", "ORCHESTRATE_*"];
+
 /// Words of a name that mark a credential, beside those that [`Secrets`] knows.
 const CREDENTIAL_WORDS: [&str; 7] =
     ["KEYSTORE", "AUTH", "PASS", "PASSPHRASE", "PAT", "JWT", "IDENT"];
@@ -85,6 +89,13 @@ impl SandboxPolicy {
     fn is_in_pass_env(&self, name: &str) -> bool {
         self.access.pass_env.iter().any(|pattern| text::matches_wildcard(pattern, name))
     }
+}
+
+/// Whether the variable `name` may change what a tool builds or installs.
+pub fn configures_tools(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_in = |patterns: &[&str]| patterns.iter().any(|it| text::matches_wildcard(it, &name));
+    is_in(TOOL_VARIABLES) && !is_in(SESSION_VARIABLES)
 }
 
 /// The user's variables that pass without `pass_env`, with the logins removed from their URLs.

@@ -38,11 +38,13 @@ use std::sync::Arc;
 pub use confinement::Confinement;
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use host_answers::HostAnswers;
+pub use inherited_variables::configures_tools;
 pub use kernel_support::KernelSupport;
 pub use learned_hosts::LearnedHosts;
 pub use os_dispatch::can_make_namespaces;
 pub use policy::{Enforcement, ProcessRole, SandboxPolicy, SandboxProfile};
 pub use project_sandbox::ProjectSandbox;
+pub use state_folder::worktrees_root;
 pub use user_environment::{EnvVariables, is_proxy_variable, user_variables};
 
 /// A policy with the private home and the host filter that were prepared for it in one workspace.

@@ -11,6 +11,7 @@ use anyhow::Result;
 use super::agent_state_paths::{self, AgentStatePaths};
 use super::state_folder::{
     DAEMONS_FOLDER, LOGINS_FOLDER, PROJECT_LINK, create_link, projects_folder, state_folder,
+    worktrees_root,
 };
 use super::symlinks::{linked_files, real_path, with_real_paths};
 use super::{
@@ -77,7 +78,7 @@ impl ProjectSandbox {
             .chain(daemons.filter(|path| !path.starts_with(root)))
             .chain(private)
             .chain(readable_disks())
-            .chain([state]);
+            .chain([state, worktrees_root()?]);
         Ok(Self {
             root: root.into(),
             learned_hosts: Arc::new(LearnedHosts::load(folder.join("hosts"))),
@@ -125,6 +126,11 @@ impl ProjectSandbox {
 
     pub fn caches_folder(&self) -> PathBuf {
         self.folder.join("caches")
+    }
+
+    /// The folder for the names of the tests that have passed. No confined process can read or write it.
+    pub fn passes_folder(&self) -> PathBuf {
+        self.folder.join("passes")
     }
 
     /// The folder for the copies of logins, which the agents of all projects share.

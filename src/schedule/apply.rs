@@ -147,6 +147,7 @@ impl Schedule {
             RunEvent::SeatsAwaited { drained, .. } => self.drained_agents.clone_from(drained),
             RunEvent::RunDelivered { status } => self.delivered = Some(*status),
             RunEvent::Warning { text } => self.warn(text.clone()),
+            RunEvent::SetupFinished { .. } => {}
             RunEvent::BranchChecked { result, .. } => self.warn_about_check(result),
             RunEvent::LandingStarted { tasks } => {
                 for task in tasks {

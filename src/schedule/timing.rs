@@ -22,6 +22,8 @@ pub struct TimeTotals {
     /// Some agent has a turn, or the command of a `run` task or a `for_each` is running.
     pub agents: Duration,
     pub checks: Duration,
+    /// A worktree is getting the files of `copy` and `setup`.
+    pub setup: Duration,
     /// Nothing can go on without a person, a signal, a seat, a quota or `[deliver]`.
     pub waiting: Duration,
     /// The rest, which is the time that orchestrate itself takes.
@@ -31,7 +33,7 @@ pub struct TimeTotals {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct RunTiming {
     breakdown: TimeTotals,
-    /// The latest intervals that were counted as overhead. A check is recorded only when it has ended,
+    /// The latest intervals that were counted as overhead. A check or a `setup` is recorded only when it has ended,
     /// and the intervals that it covered are then counted as its time instead.
     gaps: VecDeque<Range<Duration>>,
     /// Once an agent has had an outage, a ready task that is not started may be waiting for its agent's quota.
@@ -186,8 +188,12 @@ impl Schedule {
         let (task, event) = match event {
             Event::Run(RunEvent::BranchChecked { result, .. })
             | Event::Task { event: TaskEvent::CheckFinished(result), .. } => {
-                let start = self.elapsed.saturating_sub(Duration::from_millis(result.millis));
-                return self.timing.count_as_check_since(start);
+                let time = self.timing.take_from_overhead(self.elapsed, result.millis);
+                return self.timing.breakdown.checks += time;
+            }
+            Event::Run(RunEvent::SetupFinished { millis }) => {
+                let time = self.timing.take_from_overhead(self.elapsed, *millis);
+                return self.timing.breakdown.setup += time;
             }
             Event::Run(RunEvent::RunResumed { .. }) => {
                 return (self.timing.has_had_outage, self.timing.is_waiting_for_shared_pool) =
@@ -230,15 +236,19 @@ impl RunTiming {
         }
     }
 
-    fn count_as_check_since(&mut self, start: Duration) {
+    /// Takes the overhead out of the `millis` before `now`, and returns how much that was.
+    fn take_from_overhead(&mut self, now: Duration, millis: u64) -> Duration {
+        let (start, mut taken) =
+            (now.saturating_sub(Duration::from_millis(millis)), Duration::ZERO);
         while let Some(gap) = self.gaps.back_mut().filter(|gap| gap.end > start) {
             let covered = gap.end - gap.start.max(start);
             self.breakdown.overhead -= covered;
-            self.breakdown.checks += covered;
+            taken += covered;
             gap.end -= covered;
             if gap.start == gap.end {
                 self.gaps.pop_back();
             }
         }
+        taken
     }
 }

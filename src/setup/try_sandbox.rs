@@ -23,7 +23,8 @@ use crate::sandbox::agent::AgentRequirements;
 use crate::sandbox::{Enforcement, ProcessRole, SandboxProfile};
 use crate::store::short_temp_dir;
 use crate::workspace::{
-    AgentConfinement, AgentSandbox, Workspace, WorkspaceFactory, WorkspaceLocation, agent_policy,
+    AgentConfinement, AgentSandbox, Reuse, Workspace, WorkspaceFactory, WorkspaceLocation,
+    agent_policy,
 };
 use crate::{report, text};
 
@@ -76,12 +77,12 @@ pub async fn try_in_sandbox(
     let factory = trial_factory(project, options, temp.path().canonicalize()?)?;
     factory.link_program()?;
     let cleaner = match &factory.location {
-        WorkspaceLocation::Git { repo, worktrees } => {
+        WorkspaceLocation::Git { repo, worktrees, .. } => {
             Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
         }
         WorkspaceLocation::SharedFolder(_) => None,
     };
-    let mut workspace = factory.new_workspace();
+    let mut workspace = factory.new_workspace(Reuse::Nothing);
     let trial = async {
         let launch = prepare(&mut workspace, options, &command).await?;
         run(LaunchSpec { argv: command, ..launch }).await
@@ -101,9 +102,8 @@ fn trial_factory(
     let plan = &options.plan;
     let location = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
         Some(repo) => {
-            let mut worktrees = WorkspaceFactory::worktrees_folder(repo, &trial_id())?;
-            worktrees.as_mut_os_string().push(format!("+{:08x}", fastrand::u32(..)));
-            WorkspaceLocation::Git { repo: repo.clone(), worktrees }
+            let worktrees = WorkspaceFactory::temporary_worktrees_folder(repo)?;
+            WorkspaceLocation::Git { repo: repo.clone(), worktrees, owner: trial_id() }
         }
         None => WorkspaceLocation::SharedFolder(project.root.clone()),
     };
@@ -158,7 +158,7 @@ async fn prepare(
         reruns: 0,
         confirms_in_place: false,
         compares_tests: false,
-        baselines: &Baselines::new(&factory),
+        baselines: &Baselines::new(&factory, None),
         log: &Log::new(factory.temp.join("log"), options.agents.secrets()),
         stop: &stop,
     };

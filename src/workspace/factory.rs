@@ -2,16 +2,18 @@
 //! `runner` makes one for each run, and a worker makes one for each run that it serves.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::sync::OnceCell;
 
+use super::check_limit::CheckLimit;
 use super::isolation::CheckoutCache;
-use crate::config::xdg_dir;
+use super::warm::WarmWorkspaces;
 use crate::git::{ConfigWithCredentials, Repo};
 use crate::ids::{RunId, short_hash};
-use crate::sandbox::{HostAnswers, ProjectSandbox};
+use crate::sandbox::{HostAnswers, ProjectSandbox, worktrees_root};
 
 /// The environment variable that tells a process in a workspace the path of its run's socket.
 pub const SOCKET_VARIABLE: &str = "ORCHESTRATE_SOCKET";
@@ -24,6 +26,9 @@ pub struct WorkspaceFactory {
     pub temp: PathBuf,
     pub sandbox: Arc<ProjectSandbox>,
     pub host_answers: Arc<HostAnswers>,
+    /// `None` if each workspace starts empty, and none is kept.
+    pub warm: Option<Rc<WarmWorkspaces>>,
+    pub check_limit: CheckLimit,
     git_config_with_credentials: Arc<OnceCell<Option<ConfigWithCredentials>>>,
     pub(super) checkout_cache: Arc<CheckoutCache>,
 }
@@ -31,8 +36,8 @@ pub struct WorkspaceFactory {
 /// Where the files of a run's workspaces are.
 #[derive(Clone)]
 pub enum WorkspaceLocation {
-    /// Each workspace is a git worktree, in the folder `worktrees`.
-    Git { repo: Repo, worktrees: PathBuf },
+    /// Each workspace is a git worktree of the run `owner`, in the folder `worktrees`.
+    Git { repo: Repo, worktrees: PathBuf, owner: RunId },
     /// Every workspace uses this one folder.
     SharedFolder(PathBuf),
 }
@@ -54,6 +59,8 @@ impl WorkspaceFactory {
             temp,
             sandbox: sandbox.into(),
             host_answers,
+            warm: None,
+            check_limit: CheckLimit::new(None),
             git_config_with_credentials,
             checkout_cache,
         })
@@ -77,20 +84,27 @@ impl WorkspaceFactory {
         Ok(self.git_config_with_credentials.get_or_try_init(find).await?.as_ref())
     }
 
-    /// The folder for a run's worktrees. It is outside the checkout, in a place that the system never clears.
-    pub fn worktrees_folder(repo: &Repo, run: &RunId) -> Result<PathBuf> {
-        let state = xdg_dir("XDG_STATE_HOME", ".local/state");
-        let state =
-            state.context("there is no home folder for worktrees\nhint: set XDG_STATE_HOME")?;
-        let repository = short_hash(repo.common_dir().as_os_str().as_encoded_bytes());
-        Ok(state.join("orchestrate").join(format!("{repository}-{run}")))
+    /// The folder for the worktrees of a repository's runs. It has the name of the project's sandbox folder.
+    pub fn worktrees_folder(repo: &Repo) -> Result<PathBuf> {
+        Ok(worktrees_root()?.join(short_hash(repo.common_dir().as_os_str().as_encoded_bytes())))
     }
 
-    /// Whether [`Self::worktrees_folder`] gives this name for `run`, in a repository at any path.
+    /// A new folder for worktrees that no run's clean-up must touch.
+    pub fn temporary_worktrees_folder(repo: &Repo) -> Result<PathBuf> {
+        Ok(Self::worktrees_folder(repo)?.join(format!("temp-{:08x}", fastrand::u32(..))))
+    }
+
+    /// Whether `folder` is the [`Self::worktrees_folder`] of a repository at any path, or the folder in which version
+    /// 0.1.0 kept the worktrees of `run`.
     pub fn may_hold_worktrees_of(folder: &Path, run: &RunId) -> bool {
-        let name = folder.file_name().and_then(|name| name.to_str()?.split_once('-'));
-        folder.parent().is_some_and(|parent| parent.ends_with("orchestrate"))
-            && name.is_some_and(|(repository, id)| repository.len() == 16 && id == run.as_str())
+        let name_of = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
+        let Some((parent, name)) = folder.parent().and_then(name_of).zip(name_of(folder)) else {
+            return false;
+        };
+        let (repository, id) = name.split_once('-').unwrap_or((&name, ""));
+        repository.len() == 16
+            && ((parent.ends_with("worktrees") && id.is_empty())
+                || (parent == "orchestrate" && id == run.as_str()))
     }
 
     pub fn socket(&self) -> PathBuf {

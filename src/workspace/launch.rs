@@ -100,7 +100,8 @@ impl Workspace {
         let factory = self.factory();
         // Git's LFS filter needs this even for `git status`.
         let lfs = factory.repo().map(|repo| repo.common_dir().join("lfs/tmp"));
-        let own = [self.path().into(), self.temp().into(), self.caches(), factory.socket()];
+        let own =
+            [self.path().into(), self.temp().into(), self.tools(), self.caches(), factory.socket()];
         policy.open_for_writing(own.into_iter().chain(lfs));
         Ok(home)
     }

@@ -19,7 +19,7 @@ impl Workspace {
             })
         };
         let folders: [&Path; 2] = match &self.factory.location {
-            WorkspaceLocation::Git { repo, worktrees } => [worktrees, repo.common_dir()],
+            WorkspaceLocation::Git { repo, worktrees, .. } => [worktrees, repo.common_dir()],
             WorkspaceLocation::SharedFolder(folder) => [folder, &self.temp],
         };
         let project = match &self.factory.location {

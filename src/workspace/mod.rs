@@ -4,6 +4,7 @@
 //! the launch of each command. Every seat of `pool` has a workspace, and `checks` and `merge_queue` make their own.
 
 mod agent_sandbox;
+mod check_limit;
 mod factory;
 mod isolation;
 mod launch;
@@ -12,12 +13,15 @@ mod machine_fault;
 mod port;
 mod private_homes;
 mod setup;
+mod warm;
 mod worktree;
 
 pub use agent_sandbox::{AgentConfinement, AgentSandbox};
+pub use check_limit::CheckLimit;
 pub use factory::{SOCKET_VARIABLE, WorkspaceFactory, WorkspaceLocation};
 pub use launch_agent::agent_policy;
 pub use machine_fault::reason_if_moved;
+pub use warm::{Reuse, WarmStore, WarmWorkspaces};
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -32,6 +36,7 @@ use crate::sandbox::HostLog;
 use crate::sandbox::home::PrivateHome;
 use isolation::LastCheck;
 use port::Port;
+use warm::SetupRecord;
 
 /// A worktree with its temp folder and port. Nothing exists on disk until the first [`Workspace::check_out`].
 pub struct Workspace {
@@ -45,11 +50,22 @@ pub struct Workspace {
     homes: RefCell<HashMap<String, Arc<PrivateHome>>>,
     /// The hosts that its processes were allowed or refused.
     pub host_log: Arc<HostLog>,
-    /// The fingerprint of `setup_when` at the last setup that succeeded.
-    setup_fingerprint: Option<String>,
+    reuse: Reuse,
+    setup_state: SetupState,
+    /// Set if the worktree's first `setup`, here or elsewhere, has made files that others can reuse.
+    setup_record: Option<Arc<SetupRecord>>,
     /// The commands of the last setup. The paths that they name in the checkout stay visible to checks.
     setup_commands: Vec<String>,
     last_check: RefCell<Option<LastCheck>>,
+}
+
+/// How far `copy` and `setup` have got in a worktree.
+#[derive(PartialEq)]
+enum SetupState {
+    NotStarted,
+    Unfinished,
+    /// Holds the fingerprint of `setup_when`.
+    Done(String),
 }
 
 /// Whose code a workspace may hold. This decides which hosts and caches its commands get.
@@ -62,7 +78,7 @@ enum WorkspaceContents {
 }
 
 impl WorkspaceFactory {
-    pub fn new_workspace(&self) -> Workspace {
+    pub fn new_workspace(&self, reuse: Reuse) -> Workspace {
         let temp = self.temp.join(format!("{:06x}", fastrand::u32(..1 << 24)));
         Workspace {
             factory: self.clone(),
@@ -73,7 +89,9 @@ impl WorkspaceFactory {
             contents: WorkspaceContents::AgentsWork,
             homes: RefCell::default(),
             host_log: Arc::default(),
-            setup_fingerprint: None,
+            reuse,
+            setup_state: SetupState::NotStarted,
+            setup_record: None,
             setup_commands: Vec::new(),
             last_check: RefCell::default(),
         }
@@ -81,7 +99,10 @@ impl WorkspaceFactory {
 
     /// Makes a workspace for the user's own code alone. It may reach any host, and the hosts it reaches are learned.
     pub fn new_base_workspace(&self) -> Workspace {
-        Workspace { contents: WorkspaceContents::UntouchedBase, ..self.new_workspace() }
+        Workspace {
+            contents: WorkspaceContents::UntouchedBase,
+            ..self.new_workspace(Reuse::Nothing)
+        }
     }
 }
 
@@ -100,6 +121,15 @@ impl Workspace {
     pub fn make_temp(&self) -> Result<()> {
         fs::create_dir_all(&self.temp)
             .with_context(|| format!("cannot create {}", self.temp.display()))
+    }
+
+    pub fn reuse(&self) -> Reuse {
+        self.reuse
+    }
+
+    /// Sets what the next worktree may reuse, and what the present one is kept for.
+    pub fn set_reuse(&mut self, reuse: Reuse) {
+        self.reuse = reuse;
     }
 
     pub fn is_at(&self, path: &Path) -> bool {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::{Workspace, WorkspaceContents};
+use crate::git::Worktree;
 use crate::sandbox::home::{self, HomeSpec, PrivateHome};
 use crate::sandbox::{ProcessRole, SandboxPolicy, user_variables};
 
@@ -20,6 +21,11 @@ impl Workspace {
             (WorkspaceContents::UntouchedBase, Some(worktree)) => worktree.cache_dir(),
             (WorkspaceContents::UntouchedBase, None) => self.temp().join("caches"),
         }
+    }
+
+    /// The folder for what the workspace's homes share.
+    pub(super) fn tools(&self) -> PathBuf {
+        self.worktree.as_ref().map_or_else(|| self.temp().join("tools"), Worktree::tools_dir)
     }
 
     /// Returns the private home for `policy`, and makes it if need be. Every process of the worktree can write in
@@ -58,6 +64,7 @@ impl Workspace {
         }
         let spec = HomeSpec {
             folder: &folder,
+            tools: &self.tools(),
             caches: &caches,
             worktree: self.path(),
             checkout: self.factory().repo().map(|repo| repo.root()),

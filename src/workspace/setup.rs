@@ -7,9 +7,10 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::Workspace;
+use super::warm::SetupReuse;
+use super::{SetupState, Workspace};
 use crate::event::Failure;
-use crate::git::{PathSet, Repo};
+use crate::git::PathSet;
 use crate::ids::Oid;
 use crate::plan::WorkspaceSettings;
 use crate::process::{Shell, StepError};
@@ -17,44 +18,88 @@ use crate::process::{Shell, StepError};
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Workspace {
-    /// Copies files in and runs the setup, unless that is already done for `commit`, which must be checked out.
-    pub async fn provision(
-        &mut self,
-        settings: &WorkspaceSettings,
-        commit: &Oid,
-        shell: &Shell<'_>,
-    ) -> Result<(), StepError> {
+    /// Checks out the submodules. Returns the fingerprint of `setup_when`, if [`Self::provision`] has work to do for the
+    /// commit that is checked out.
+    pub async fn pending_setup(&self, settings: &WorkspaceSettings) -> Result<Option<String>> {
         let worktree = self.worktree();
         if settings.submodules {
             worktree.update_submodules().await?;
         }
         if settings.copy.is_empty() && settings.setup.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let fingerprint = worktree.fingerprint(&settings.setup_when).await?;
-        if self.setup_fingerprint.as_ref() == Some(&fingerprint) {
-            return Ok(());
-        }
-        self.setup_fingerprint = None;
+        let is_done = matches!(&self.setup_state, SetupState::Done(done) if *done == fingerprint);
+        Ok((!is_done).then_some(fingerprint))
+    }
+
+    /// Copies files in, and runs the setup or reuses its result. `policy_hash` stands for the sandbox of `shell`.
+    pub async fn provision(
+        &mut self,
+        settings: &WorkspaceSettings,
+        commit: &Oid,
+        shell: &Shell<'_>,
+        fingerprint: String,
+        policy_hash: &str,
+    ) -> Result<(), StepError> {
+        let is_new = self.setup_state == SetupState::NotStarted;
+        self.setup_state = SetupState::Unfinished;
         self.setup_commands.clone_from(&settings.setup);
-        if let Some(repo) = self.factory().repo().filter(|_| !settings.copy.is_empty()) {
-            self.copy_files(repo, &settings.copy, commit).await?;
+        let copied = self.files_to_copy(&settings.copy).await?;
+        // Once something has run here, the files are no longer those of a `setup` alone.
+        let reuse = SetupReuse::of(self, settings, (policy_hash, &fingerprint), &copied, commit);
+        let reuse = reuse.filter(|_| is_new);
+        if !is_new {
+            self.forget_setup_record();
         }
-        let worktree = self.worktree();
-        if !settings.setup.is_empty() {
-            let before = worktree.untracked_files().await?;
-            let outcome = self.run_setup(&settings.setup, commit, shell).await;
-            // Even a setup that failed has made files, and the author may get another turn here.
-            let after = worktree.untracked_files().await?;
-            let created = after.iter().filter(|path| !before.contains(path)).cloned().collect();
-            worktree.mark_setup_files(&created, commit).await?;
-            outcome?;
-            // The setup may have installed a git filter.
-            worktree.update_needs_supervisor().await?;
+        let is_reused = self.has_setup_files(reuse.as_ref(), commit).await?
+            || match &reuse {
+                Some(reuse) => self.clone_setup_files(reuse, shell.stop).await?,
+                None => false,
+            };
+        // Nothing is awaited between the search for a copy and this, so only one of several seats comes first.
+        let first_setup = reuse.as_ref().filter(|_| !is_reused).map(SetupReuse::first_setup);
+        let _is_first = first_setup.as_ref().map(|lock| lock.try_lock());
+        self.copy_files(&copied, commit).await?;
+        if let Some(record) = &self.setup_record {
+            self.worktree().mark_setup_files(&record.file_paths(), commit).await?;
+            shell
+                .log
+                .write("The setup has run on the same files before, and its result is reused.");
+        } else if !settings.setup.is_empty() {
+            self.run_and_record_setup(&settings.setup, commit, shell, reuse.as_ref()).await?;
         }
         // Undo the setup's changes to tracked files, since they are not part of any task's work.
-        worktree.check_out(commit).await?;
-        self.setup_fingerprint = Some(fingerprint);
+        self.worktree().check_out(commit).await?;
+        self.setup_state = SetupState::Done(fingerprint);
+        Ok(())
+    }
+
+    async fn run_and_record_setup(
+        &mut self,
+        commands: &[String],
+        commit: &Oid,
+        shell: &Shell<'_>,
+        reuse: Option<&SetupReuse>,
+    ) -> Result<(), StepError> {
+        let before = self.worktree().untracked_files().await?;
+        let recorder = if reuse.is_some() { self.start_recording().await? } else { None };
+        let outcome = self.run_setup(commands, commit, shell).await;
+        let record = match recorder.zip(reuse) {
+            Some((recorder, reuse)) => self.finish_recording(recorder, reuse).await?,
+            None => None,
+        };
+        // Even a setup that failed has made files, and the author may get another turn here.
+        let worktree = self.worktree();
+        let after = worktree.untracked_files().await?;
+        let created = after.iter().filter(|path| !before.contains(path)).cloned().collect();
+        worktree.mark_setup_files(&created, commit).await?;
+        outcome?;
+        // The setup may have installed a git filter.
+        worktree.update_needs_supervisor().await?;
+        if let Some((record, reuse)) = record.zip(reuse) {
+            self.adopt_setup_record(reuse, record.into());
+        }
         Ok(())
     }
 
@@ -65,14 +110,20 @@ impl Workspace {
         if is_reusable { Ok(()) } else { self.remove().await }
     }
 
-    async fn copy_files(&self, repo: &Repo, globs: &[String], commit: &Oid) -> Result<()> {
-        let worktree = self.worktree();
+    async fn files_to_copy(&self, globs: &[String]) -> Result<PathSet> {
+        let Some(repo) = self.factory().repo().filter(|_| !globs.is_empty()) else {
+            return Ok(PathSet::default());
+        };
         let paths = repo.untracked_matching(globs).await?.into_iter();
         // A nested repository is listed as a folder, and is not copied.
         let is_folder =
             |path: &Path| repo.root().join(path).symlink_metadata().is_ok_and(|it| it.is_dir());
-        let paths: PathSet =
-            paths.filter(|path| !path.starts_with(".orchestrate") && !is_folder(path)).collect();
+        Ok(paths.filter(|path| !path.starts_with(".orchestrate") && !is_folder(path)).collect())
+    }
+
+    async fn copy_files(&self, paths: &PathSet, commit: &Oid) -> Result<()> {
+        let Some(repo) = self.factory().repo().filter(|_| !paths.is_empty()) else { return Ok(()) };
+        let worktree = self.worktree();
         let mut copied = Ok(());
         for path in paths.iter() {
             let target = link_target_in_checkout(repo.root(), path);
@@ -92,7 +143,7 @@ impl Workspace {
                 break;
             }
         }
-        worktree.mark_copied_files(&paths, commit).await?;
+        worktree.mark_copied_files(paths, commit).await?;
         copied
     }
 

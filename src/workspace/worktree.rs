@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 
-use super::Workspace;
 use super::factory::WorkspaceLocation;
+use super::{SetupState, Workspace};
 use crate::git::{self, Worktree};
 use crate::ids::Oid;
 
@@ -22,11 +22,9 @@ impl Workspace {
             self.remove().await?;
         }
         self.make_temp()?;
-        let WorkspaceLocation::Git { repo, worktrees } = &self.factory.location else {
-            unreachable!("a shared folder has no commits")
-        };
-        let adding = Worktree::add(repo, worktrees, commit);
-        let (worktree, settings) = tokio::join!(adding, self.factory.find_private_files());
+        let factory = self.factory.clone();
+        let (worktree, settings) =
+            tokio::join!(self.take_or_add_worktree(commit), factory.find_private_files());
         let worktree = worktree?;
         settings?.map(|settings| worktree.use_config_without_credentials(settings)).transpose()?;
         worktree.update_needs_supervisor().await?;
@@ -37,8 +35,27 @@ impl Workspace {
         Ok(true)
     }
 
+    async fn take_or_add_worktree(&mut self, commit: &Oid) -> Result<Worktree> {
+        if let Some(warm) = self.take_warm(commit).await? {
+            return Ok(warm);
+        }
+        let WorkspaceLocation::Git { repo, worktrees, owner } = &self.factory.location else {
+            unreachable!("a shared folder has no commits")
+        };
+        Worktree::add(repo, worktrees, owner, commit).await
+    }
+
+    /// Like [`Self::remove`], but keeps what a later workspace can reuse. No process may be left in it.
+    pub async fn release(&mut self) -> Result<()> {
+        if let Err(error) = self.keep_warm().await {
+            tracing::warn!("cannot keep a workspace warm: {error:#}");
+        }
+        self.remove().await
+    }
+
     pub async fn remove(&mut self) -> Result<()> {
-        self.setup_fingerprint = None;
+        self.forget_setup_record();
+        self.setup_state = SetupState::NotStarted;
         self.homes.take();
         git::force_remove(&self.temp)?;
         match self.worktree.take() {

@@ -35,7 +35,7 @@ fn the_handshake_says_what_the_specification_requires() {
     let session = agent.open_session(json!({}));
     assert_eq!(session["_meta"]["orchestrate"], json!({"run": "r", "task": "a"}));
     assert!(session["mcpServers"].is_array() && session["additionalDirectories"].is_null());
-    assert!(agent.cwd.starts_with(project.home.join(".local/state/orchestrate")));
+    assert!(agent.cwd.starts_with(project.home.join("orchestrate-worktrees")));
     agent.prompt();
     agent.succeed();
     run.finish().expect(0);

@@ -11,11 +11,14 @@ use crate::interruptions::*;
 use crate::support::*;
 
 /// A diamond whose sides conflict and whose end first fails its check, and then a command. The end also edits the script
-/// of its check, so that runs a second time as it was.
+/// of its check, so that runs a second time as it was. The files of the `setup` are copied from one workspace to the next.
 const PLAN: &str = r#"
+[workspace]
+setup = "mkdir node_modules; cd node_modules; seq 300 | xargs touch; pwd > home"
+
 [tasks.root]
 prompt = "Start."
-verify = "test -f root.txt"
+verify = "test -f root.txt -a -f node_modules/300 && grep -q $PWD node_modules/home"
 
 [tasks.left]
 needs = "root"

@@ -60,7 +60,7 @@ impl Project {
     }
 
     pub fn worktree_home(&self) -> PathBuf {
-        self.home.join(".local/state/orchestrate")
+        self.home.join("orchestrate-worktrees")
     }
 
     #[track_caller]
@@ -68,11 +68,15 @@ impl Project {
         assert_eq!(self.processes(), []);
         let worktrees = self.git(&["worktree", "list"]);
         assert_eq!(worktrees.lines().count(), 1, "{worktrees}");
-        for folder in [self.worktree_home(), self.top.join("tmp")] {
-            let mut left: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().collect();
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        let projects = entries(self.worktree_home()).map(|project| project.path());
+        for folder in
+            projects.chain([self.home.join(".local/state/orchestrate"), self.top.join("tmp")])
+        {
+            let mut left: Vec<_> = entries(folder).collect();
             // These are kept from run to run.
             left.retain(|entry| {
-                !["projects", "daemons"].map(Into::into).contains(&entry.file_name())
+                !["projects", "daemons", "warm"].map(Into::into).contains(&entry.file_name())
             });
             assert!(left.is_empty(), "{left:?}");
         }

@@ -176,7 +176,7 @@ fn what_a_dead_git_left_behind_does_not_stop_a_resume() {
         "touch .git/refs/heads/orchestrate/r.lock
          mkdir -p .git/refs/orchestrate/_work/r/b; touch .git/refs/orchestrate/_work/r/b/1.lock
          for seat in .git/worktrees/*; do touch $seat/index.lock $seat/HEAD.lock; done
-         for index in ~/.local/state/orchestrate/*/*.index; do touch $index.lock; done",
+         for index in ~/orchestrate-worktrees/*/*.index; do touch $index.lock; done",
         "printf '{\"id\":\"msg_' >> .orchestrate/runs/r/inbox/orchestrator.jsonl
          : > .orchestrate/runs/r/state.json; : > .git/orchestrate/runs/r/lock; rm -r $TMPDIR/*",
     ] {
@@ -221,7 +221,7 @@ fn clean_keeps_the_files_of_a_killed_run_unless_forced() {
     let project = chain_that_holds();
     project.crash(project.start_and_hold(&[]));
     project.orchestrate(&["clean"]).expect(0).says("kept r");
-    assert_eq!(project.sh("cat ~/.local/state/orchestrate/*/*/part.txt"), "half\n");
+    assert_eq!(project.sh("cat ~/orchestrate-worktrees/*/*/part.txt"), "half\n");
     project.orchestrate(&["clean", "--force"]).expect(0).says("removed r");
     project.assert_nothing_is_left();
     assert_eq!(project.landed_tasks(), ["a"]);

@@ -232,7 +232,7 @@ fn work_inside_a_submodule_is_neither_called_done_nor_thrown_away() {
         let project = project_with(SUBMODULE, "touch a; echo precious > lib/new");
         project.plan(&format!("{TASK}[workspace]\n{workspace}"));
         run_untouched(&project, &[], 1).says("submodule");
-        let kept = || project.sh("cat ~/.local/state/orchestrate/*/*/lib/new");
+        let kept = || project.sh("cat ~/orchestrate-worktrees/*/*/lib/new");
         assert_eq!(kept(), "precious\n");
         project.orchestrate(&["resume"]).expect(1);
         assert_eq!(kept(), "precious\n");

@@ -325,10 +325,15 @@ fn serve_sockets(rig: &Rig) -> Vec<String> {
 
 /// The home folder and the checkout, without what a run is meant to change.
 fn users_files(rig: &Rig) -> BTreeMap<PathBuf, String> {
-    let (state, git) = (rig.home.join(".local/state/orchestrate"), rig.repo.join(".git"));
+    let git = rig.repo.join(".git");
+    let ours = [
+        rig.home.join(".local/state/orchestrate"),
+        rig.home.join("orchestrate-worktrees"),
+        rig.repo.join(".orchestrate"),
+    ];
     let is_users = |path: &PathBuf| match path.strip_prefix(&git) {
         Ok(inside) => inside.starts_with("hooks") || inside == Path::new("config"),
-        Err(_) => !path.starts_with(&state) && !path.starts_with(rig.repo.join(".orchestrate")),
+        Err(_) => !ours.iter().any(|folder| path.starts_with(folder)),
     };
     let all = [&rig.home, &rig.repo].into_iter().flat_map(|folder| files_in(folder));
     all.filter(|(path, _)| is_users(path)).collect()

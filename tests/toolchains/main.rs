@@ -21,3 +21,4 @@ mod samples;
 mod sandbox;
 mod sandbox_projects;
 mod sandbox_registry;
+mod warm_workspaces;

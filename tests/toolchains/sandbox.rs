@@ -102,8 +102,8 @@ impl Case {
     /// Every entry of the user's home but our own, with its size and time.
     fn users_files(&self) -> String {
         self.shell(
-            "mkdir -p ../home/.local/state && \
-             find ../home -path '*/.local/state' -prune -o -printf '%p %s %T@\\n' | sort",
+            "mkdir -p ../home/.local/state ../home/orchestrate-worktrees && find ../home \
+             -path '*/.local/state' -prune -o -name orchestrate-worktrees -prune -o -printf '%p %s %T@\\n' | sort",
         )
     }
 }

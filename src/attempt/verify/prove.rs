@@ -7,6 +7,7 @@ use crate::config::Globs;
 use crate::event::{Failure, FailureKind};
 use crate::ids::Oid;
 use crate::text;
+use crate::workspace::Reuse;
 
 /// Returns the command that proves the work in `commit`, if the task has one.
 pub async fn prove(
@@ -45,7 +46,7 @@ pub async fn prove(
     attempt.report_activity(format!("proving: {}", prove.run));
     attempt.context.log.write("Without the fix, this must fail:");
     // In the seat, what was built with the fix could still be used.
-    let mut clean = attempt.seat.workspace.factory().new_workspace();
+    let mut clean = attempt.seat.workspace.factory().new_workspace(Reuse::SetupFiles);
     let passes = attempt.checker().passes_once(&mut clean, &only_tests, &check).await;
     clean.remove().await?;
     match passes? {

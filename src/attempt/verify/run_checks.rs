@@ -7,7 +7,7 @@ use crate::event::{CheckFault, CheckFaultCause, Event, Failure, TaskEvent};
 use crate::ids::Oid;
 use crate::plan::Check;
 use crate::progress::SharedCheckState;
-use crate::workspace::Workspace;
+use crate::workspace::{Reuse, Workspace};
 
 /// Where checks run.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ pub async fn check_in_clean_worktree(
     if checks.is_empty() {
         return Ok(Vec::new());
     }
-    let mut clean = attempt.seat.workspace.factory().new_workspace();
+    let mut clean = attempt.seat.workspace.factory().new_workspace(Reuse::SetupFiles);
     let checking = async {
         attempt.checker().prepare(&mut clean, commit, Some(attempt.task.public_id())).await?;
         run_checks(attempt, CheckPlace::Clean(&clean), Some(commit), checks).await

@@ -210,7 +210,11 @@ impl Checker<'_> {
         let has_names = analysis.reports_test_names()
             || (analysis.may_run_tests() && !check.tests.report.is_empty())
             || now.is_some_and(|now| now.tests.reports > 0);
-        if has_names { self.result_on_base(check).await } else { Ok(None) }
+        match now {
+            _ if !has_names => Ok(None),
+            Some(now) => self.tests_on_base(check, now).await,
+            None => self.result_on_base(check).await,
+        }
     }
 }
 

@@ -76,6 +76,11 @@ impl TestRun {
         Self { reports: 1, ..Self::default() }
     }
 
+    /// Whether every test that ran in `earlier` has run here too.
+    pub fn has_run_all_of(&self, earlier: &Self) -> bool {
+        subtract_tests(earlier.ran(), self.ran(), |test| &test.id).is_empty()
+    }
+
     fn push(&mut self, mut test: TestCase) {
         let keeps_output = test.has_failed() && self.outputs < MAX_TESTS_WITH_OUTPUT;
         test.output = match keeps_output {

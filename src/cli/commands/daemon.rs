@@ -46,6 +46,9 @@ pub struct ServeFlags {
     /// The most tasks at once, over all runs
     #[arg(short, long, value_name = "N", default_value = "4")]
     jobs: NonZeroUsize,
+    /// The most checks at once, over all runs that set no limit of their own [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    check_jobs: Option<NonZeroUsize>,
     /// When every agent of a run is rate-limited, wait this long before pausing it
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration_flag)]
     wait_quota: Duration,
@@ -120,6 +123,7 @@ impl ServeFlags {
             webhook_secret_file,
             agents,
             jobs,
+            check_jobs,
             wait_quota,
             nats,
         } = self;
@@ -139,6 +143,7 @@ impl ServeFlags {
             file("webhook-secret-file", webhook_secret_file),
             file("agents", agents),
             Some(format!("--jobs={jobs}")),
+            check_jobs.map(|checks| format!("--check-jobs={checks}")),
             Some(format!("--wait-quota={}", humantime::format_duration(*wait_quota))),
         ];
         Ok(flags
@@ -189,6 +194,7 @@ pub async fn serve(
         agents_file: flags.agents,
         limits: RunLimits {
             jobs: Some(flags.jobs),
+            check_jobs: flags.check_jobs,
             wait_quota: flags.wait_quota,
             stop_after: None,
         },

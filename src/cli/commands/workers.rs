@@ -31,6 +31,9 @@ pub struct WorkerArgs {
     /// The most tasks at once
     #[arg(short, long, value_name = "N", default_value = "4")]
     jobs: NonZeroUsize,
+    /// The most checks at once [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    check_jobs: Option<NonZeroUsize>,
     /// How often it renews its leases. It is taken for lost after four of these
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_heartbeat)]
     heartbeat: Duration,
@@ -89,9 +92,10 @@ fn parse_heartbeat(given: &str) -> Result<Duration, String> {
 
 pub async fn run_worker(
     project: &Project,
-    WorkerArgs { name, agents, jobs, heartbeat, nats }: WorkerArgs,
+    WorkerArgs { name, agents, jobs, check_jobs, heartbeat, nats }: WorkerArgs,
 ) -> Result<()> {
-    let options = WorkerOptions { name, agents_file: agents, jobs: jobs.get(), heartbeat };
+    let options =
+        WorkerOptions { name, agents_file: agents, jobs: jobs.get(), check_jobs, heartbeat };
     host::serve_as_worker(project, &nats, options, |line| print_stderr(&text::printable(line)))
         .await
 }

@@ -160,7 +160,6 @@ impl<'a> LeasedAttempt<'a> {
                     &worker.settings,
                     worker.shared_pool.clone(),
                     caches[&project].clone(),
-                    &folder,
                     &assignment.run,
                 )?),
             );
@@ -288,7 +287,7 @@ impl<'a> LeasedAttempt<'a> {
                 agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask),
             ),
             profile: seat.agent_pool().map(|agent_pool| agent_pool.sandbox.command_profile.clone()),
-            baselines: Baselines::new(seat.workspace.factory()),
+            baselines: Baselines::new(seat.workspace.factory(), None),
             reporter,
             stop: StopSignal::subscribe(&self.stop),
             mailbox: self.mail.subscribe(),

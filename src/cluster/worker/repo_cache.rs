@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use crate::git::{Repo, Worktree};
 use crate::ids::Oid;
+use crate::workspace::WorkspaceFactory;
 
 /// Each ref under this prefix marks a commit whose whole history is here. An interrupted import may leave other
 /// commits, whose history is incomplete.
@@ -31,7 +32,8 @@ impl RepoCache {
             complete.extend(repo.resolve(&mark).await?);
         }
         // Remove the worktrees left by a worker that was killed.
-        for leftover in folder.join("worktrees").read_dir().into_iter().flatten().flatten() {
+        let worktrees = WorkspaceFactory::worktrees_folder(&repo)?;
+        for leftover in worktrees.read_dir().into_iter().flatten().flatten() {
             for worktree in Worktree::list_in(&repo, &leftover.path()) {
                 worktree.remove().await?;
             }

@@ -3,7 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -40,20 +40,18 @@ pub struct RunResources {
 }
 
 impl RunResources {
-    /// `folder` is the folder that holds `cache`.
     pub fn open(
         settings: &WorkerSettings,
         shared_pool: Rc<RefCell<SharedPool>>,
         cache: Rc<RepoCache>,
-        folder: &Path,
         run: &RunId,
     ) -> Result<Self> {
         let temp = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(&settings.temp)?;
-        let worktrees = folder.join("worktrees").join(format!("{:08x}", fastrand::u32(..)));
-        let factory = WorkspaceFactory::new(
-            WorkspaceLocation::Git { repo: cache.repo.clone(), worktrees: worktrees.clone() },
-            temp.path().into(),
-        )?;
+        let worktrees = WorkspaceFactory::temporary_worktrees_folder(&cache.repo)?;
+        let (repo, owner) = (cache.repo.clone(), run.clone());
+        let location = WorkspaceLocation::Git { repo, worktrees: worktrees.clone(), owner };
+        let mut factory = WorkspaceFactory::new(location, temp.path().into())?;
+        factory.check_limit = shared_pool.borrow().check_limit.clone();
         factory.sandbox.close_agents_state(settings.agents.iter());
         factory.link_program()?;
         let (calls, mut incoming) = mpsc::channel::<SeatCall>(16);

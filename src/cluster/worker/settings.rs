@@ -1,5 +1,6 @@
 //! What a worker is started with. `orchestrate worker` fills it in from its flags and the agents file.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub struct WorkerSettings {
     pub agents: Arc<AgentRegistry>,
     pub offered: Vec<Arc<Agent>>,
     pub jobs: usize,
+    pub check_jobs: Option<NonZeroUsize>,
     pub heartbeat: Duration,
     /// The folder for the worker's copies of repositories, and for its worktrees.
     pub home: PathBuf,

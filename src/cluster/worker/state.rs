@@ -64,7 +64,7 @@ impl Worker {
             NatsNode::open(Bus::connect(nats).await?, settings.node.clone(), settings.temp.clone())
                 .await?;
         Ok(Rc::new(Self {
-            shared_pool: SharedPool::new(settings.jobs),
+            shared_pool: SharedPool::new(settings.jobs, settings.check_jobs),
             settings,
             node,
             leases: RefCell::default(),

@@ -15,10 +15,12 @@ mod sandbox_config;
 mod select_files;
 mod setup_repository;
 mod snapshot;
+mod stored_files;
 mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,11 +30,14 @@ use anyhow::{Context, Result};
 
 use super::paths::{PathSet, pathspecs};
 use super::{GitCommand, ObjectDatabase, Repo, force_remove};
-use crate::ids::{Oid, short_hash};
+use crate::folders::create_private_dir;
+use crate::ids::{Oid, RunId, short_hash};
 use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
 pub use snapshot::Snapshot;
 use turn_files::FileTime;
+
+const NAME_PREFIX: &str = "seat-";
 
 /// A linked worktree that we created, and what we know about its untracked files.
 pub struct Worktree {
@@ -65,24 +70,47 @@ pub struct Worktree {
 }
 
 impl Worktree {
-    /// Creates a new worktree in `parent`, with no files yet.
-    pub async fn add(repo: &Repo, parent: &Path, commit: &Oid) -> Result<Self> {
-        fs::create_dir_all(parent)
-            .with_context(|| format!("cannot create {}", parent.display()))?;
-        let worktree = Self::open(
-            repo,
-            &fs_err::canonicalize(parent)?.join(format!("seat-{:08x}", fastrand::u32(..))),
-        );
+    /// Creates a new worktree for the run `owner` in `parent`, with no files yet.
+    pub async fn add(repo: &Repo, parent: &Path, owner: &RunId, commit: &Oid) -> Result<Self> {
+        let claim = || {
+            create_private_dir(parent)?;
+            let name = format!("{NAME_PREFIX}{:08x}", fastrand::u32(..));
+            let worktree = Self::open(repo, &fs_err::canonicalize(parent)?.join(name));
+            worktree.claim(owner).map(|()| worktree)
+        };
+        // Another run removes `parent` when it finds it empty.
+        let worktree = claim().or_else(|_| claim()).or_else(|_| claim())?;
+        worktree.register(commit).await?;
+        Ok(worktree)
+    }
+
+    /// Records whose worktree this is, so that it is found after a crash. Fails if it has an owner already.
+    fn claim(&self, owner: &RunId) -> io::Result<()> {
+        fs_err::File::create_new(self.state_file("owner"))?.write_all(owner.as_str().as_bytes())
+    }
+
+    /// Returns whether the worktree is that of `run`. A remnant with no owner becomes the run's.
+    pub fn claim_if_unowned(&self, run: &RunId) -> bool {
+        match self.claim(run) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                fs::read(self.state_file("owner")).is_ok_and(|it| it == run.as_str().as_bytes())
+            }
+            _ => true,
+        }
+    }
+
+    /// Adds the worktree to git's list, which creates its folder.
+    async fn register(&self, commit: &Oid) -> Result<()> {
+        let repo = &self.repo;
         fs_err::write(
-            worktree.state_file("ignore"),
+            self.state_file("ignore"),
             [repo.global_ignore_patterns().await?, vec![b'\n']].concat(),
         )?;
         // Look for hooks again, because the configuration may have changed since a daemon started.
         repo.disable_configured_hooks().await?;
         let _registry = repo.lock_worktrees().await?;
         let add = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
-        add.args([worktree.path.as_os_str(), commit.as_str().as_ref()]).bytes().await?;
-        Ok(worktree)
+        add.args([self.path.as_os_str(), commit.as_str().as_ref()]).bytes().await.map(drop)
     }
 
     /// Opens a worktree that was made earlier. Its folder's name is unique, so its git directory has that name too.
@@ -118,7 +146,7 @@ impl Worktree {
         let mut paths: Vec<_> =
             entries(parent).map(|path| path.with_extension("")).chain(registered).collect();
         paths.retain(|path| {
-            path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"seat-"))
+            path.file_name().is_some_and(|name| name.as_bytes().starts_with(NAME_PREFIX.as_bytes()))
         });
         paths.sort();
         paths.dedup();
@@ -137,6 +165,11 @@ impl Worktree {
     /// A folder for caches that is removed with the worktree.
     pub fn cache_dir(&self) -> PathBuf {
         self.state_file("caches")
+    }
+
+    /// A folder for the homes of Cargo and Go. Its path stays the same from run to run, as Cargo's builds require.
+    pub fn tools_dir(&self) -> PathBuf {
+        self.state_file("tools")
     }
 
     /// Whether it exists and belongs to this repository, not to another clone or copy on the same disk.
@@ -189,6 +222,8 @@ impl Worktree {
         let paths = [
             self.path.clone(),
             self.cache_dir(),
+            self.tools_dir(),
+            self.state_file("stored"),
             self.state_file("index"),
             self.state_file("index.lock"),
             self.state_file("ignore"),
@@ -198,6 +233,8 @@ impl Worktree {
             self.state_file("turn"),
             self.state_file("scratch"),
             self.state_file("scratch.lock"),
+            // Until this goes, no other run can take the name.
+            self.state_file("owner"),
         ];
         tokio::task::spawn_blocking(move || paths.iter().try_for_each(|path| force_remove(path)))
             .await??;
@@ -214,6 +251,15 @@ impl Worktree {
             let _ = folders.iter().try_for_each(fs::remove_dir);
         }
         Ok(())
+    }
+
+    pub async fn tracked_files(&self) -> Result<PathSet> {
+        Ok(PathSet::parse(&self.git(["ls-files", "-z"]).bytes().await?))
+    }
+
+    /// Brings the times in our index up to date, so that git does not take touched files for changed ones.
+    pub async fn refresh_index(&self) -> Result<()> {
+        self.git(["update-index", "-q", "--refresh"]).output_allowing(&[1]).await.map(drop)
     }
 
     /// Whether `commit` has a file or folder at `path`.

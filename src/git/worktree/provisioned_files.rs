@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use super::file_marks::FileMark;
+use crate::git::force_remove;
 use crate::git::generated_files::{is_dependency_folder, is_generated};
 use crate::git::paths::{PathSet, ancestors_top_down};
 use crate::ids::Oid;
@@ -25,6 +26,23 @@ impl Worktree {
     /// Every file that is not tracked, ignored or not.
     pub async fn untracked_files(&self) -> Result<PathSet> {
         Ok(PathSet::parse(&self.git(["ls-files", "--others", "-z"]).bytes().await?))
+    }
+
+    /// All that is not tracked, ignored or not, with a folder in place of its files.
+    pub async fn untracked_entries(&self) -> Result<PathSet> {
+        let listing = self.case_sensitive_git(["ls-files", "--others", "--directory", "-z"]);
+        Ok(PathSet::parse(&listing.bytes().await?))
+    }
+
+    /// Forgets which files were provisioned, once they have been removed.
+    pub fn forget_provisioned(&self) -> Result<()> {
+        self.provisioned.take();
+        self.marks.take();
+        self.editable_setup_files.take();
+        for extension in ["provisioned", "marks", "editable"] {
+            force_remove(&self.state_file(extension))?;
+        }
+        Ok(())
     }
 
     /// Records the `files` that `copy` brought into a checkout of `commit`.

@@ -36,9 +36,7 @@ impl Worktree {
             Some(untracked) => untracked,
             None => {
                 self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
-                let listing =
-                    self.case_sensitive_git(["ls-files", "--others", "--directory", "-z"]);
-                PathSet::parse(&listing.bytes().await?)
+                self.untracked_entries().await?
             }
         };
         self.remove_untracked(&untracked).await?;

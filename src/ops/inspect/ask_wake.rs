@@ -46,11 +46,14 @@ pub(super) async fn ask_agent(
         .repo_for(schedule.plan())?
         .context("this run works in a shared folder, where a question could change your files")?;
     // The folder gets a random name, since several questions can be open at once.
-    let mut worktrees = WorkspaceFactory::worktrees_folder(repo, &dir.id)?;
-    worktrees.as_mut_os_string().push(format!("+ask-{:08x}", fastrand::u32(..)));
+    let worktrees = WorkspaceFactory::temporary_worktrees_folder(repo)?;
     let temp = short_temp_dir("orchestrate-ask-")?;
     let cleaner = WorktreeCleaner::spawn(repo, &worktrees, temp.path())?;
-    let location = WorkspaceLocation::Git { repo: repo.clone(), worktrees: worktrees.clone() };
+    let location = WorkspaceLocation::Git {
+        repo: repo.clone(),
+        worktrees: worktrees.clone(),
+        owner: dir.id.clone(),
+    };
     let factory = WorkspaceFactory::new(
         location,
         temp.path().canonicalize().context("cannot read the temp folder")?,
@@ -78,7 +81,7 @@ pub(super) async fn ask_agent(
     let attempt_context = AttemptContext {
         permissions: Arc::new(agents.permissions.clone().with_plan_rules(schedule.plan())),
         profile: None,
-        baselines: Baselines::new(&factory),
+        baselines: Baselines::new(&factory, None),
         reporter,
         stop,
         mailbox: watch::channel(Default::default()).1,

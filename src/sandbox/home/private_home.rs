@@ -19,9 +19,6 @@ use super::tool_paths::{
 use super::{settings_files, tool_variables};
 use crate::sandbox::EnvVariables;
 
-/// The folder beside the homes of a worktree that holds what they have in common.
-const SHARED_FOLDER: &str = "tools";
-
 /// The only shared folder that holds settings.
 const CARGO_HOME: &str = ".cargo";
 
@@ -34,6 +31,7 @@ pub struct PrivateHome {
     /// The variables to set in addition to the inherited ones.
     pub variables: Vec<(String, OsString)>,
     temp: PathBuf,
+    tools: PathBuf,
     entries: HomeTree,
     cargo_entries: HomeTree,
 }
@@ -56,9 +54,8 @@ impl PrivateHome {
     /// Puts back the settings and links in Cargo's home, which all the homes of a worktree share. What
     /// `setup` has installed there stays.
     pub fn restore_shared_settings(&self) -> io::Result<()> {
-        let folder = FolderHandle::open(&self.temp)?
-            .create_folders(&Path::new(SHARED_FOLDER).join(CARGO_HOME))?;
-        self.cargo_entries.restore(&folder, &self.temp)
+        let folder = FolderHandle::open(&self.tools)?.create_folders(CARGO_HOME.as_ref())?;
+        self.cargo_entries.restore(&folder, &self.tools)
     }
 
     fn name(&self) -> &OsStr {
@@ -78,7 +75,7 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     settings.extend(spec.checkout.into_iter().flat_map(settings_files::read_in_checkout));
     settings.retain(|file| !layout.withholds(file));
 
-    let shared_path = temp.join(SHARED_FOLDER);
+    let shared_path = spec.tools;
     let mut shared = HomeTree::default();
     for path_in_home in tool_paths_of_kind(ToolPathKind::SharedFolder) {
         let folder = home
@@ -96,9 +93,7 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     home.write(&temp_folder.create_folders(name.as_ref())?)?;
 
     let resolve = |path_in_home: &str| match home.resolve(spec.folder, path_in_home.as_ref()) {
-        path if path.starts_with(&shared_path) => {
-            shared.resolve(&shared_path, path_in_home.as_ref())
-        }
+        path if path.starts_with(shared_path) => shared.resolve(shared_path, path_in_home.as_ref()),
         path => path,
     };
     let mut variables = tool_variables::for_package_managers(user, &settings, &spec.recipient());
@@ -113,9 +108,12 @@ pub fn prepare(spec: &HomeSpec) -> io::Result<PrivateHome> {
     if is_first_home {
         shared.children.insert(CARGO_HOME.into(), HomeNode::Folder(installed));
     }
-    shared.write(&temp_folder.create_folders(SHARED_FOLDER.as_ref())?)?;
+    let (beside, tools) =
+        (spec.tools.parent().zip(spec.tools.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
+    shared.write(&FolderHandle::open(beside)?.create_folders(tools.as_ref())?)?;
     let (folder, variables) = (spec.folder.into(), variables.into_iter().collect());
-    let home = PrivateHome { folder, variables, temp: temp.into(), entries: home, cargo_entries };
+    let (temp, tools) = (temp.into(), spec.tools.into());
+    let home = PrivateHome { folder, variables, temp, tools, entries: home, cargo_entries };
     home.restore_shared_settings()?;
     Ok(home)
 }

@@ -8,6 +8,8 @@ use crate::sandbox::EnvVariables;
 pub struct HomeSpec<'a> {
     /// Where to make the home. It does not exist yet, and lies in the worktree's temp folder.
     pub folder: &'a Path,
+    /// Where to keep what all the homes of a worktree share. The first home makes it.
+    pub tools: &'a Path,
     /// The writable folder that holds the caches.
     pub caches: &'a Path,
     /// The folder that the process starts in.

@@ -82,6 +82,7 @@ impl HomeFixture {
         unreadable.extend(package_managers.into_iter().filter(|_| !has_credentials));
         let spec = HomeSpec {
             folder: &self.at("temp").join(role),
+            tools: &self.at("temp/tools"),
             caches: &self.at("caches"),
             worktree: &self.worktree,
             checkout: Some(&self.at("checkout")),

@@ -27,7 +27,7 @@ fn check(seconds: u64) -> CheckResult {
 
 fn division([agents, checks, waiting, ours]: [u64; 4]) -> TimeTotals {
     let [agents, checks, waiting, ours] = [agents, checks, waiting, ours].map(Duration::from_secs);
-    TimeTotals { agents, checks, waiting, overhead: ours }
+    TimeTotals { agents, checks, setup: Duration::ZERO, waiting, overhead: ours }
 }
 
 impl Simulation {
@@ -197,7 +197,8 @@ fn a_checkpoint_and_the_later_events_add_up_to_the_whole_record() {
             "seed {seed}"
         );
 
-        let TimeTotals { agents, checks, waiting, overhead: ours } = schedule.time_breakdown();
-        assert_eq!(agents + checks + waiting + ours, schedule.elapsed(), "seed {seed}");
+        let TimeTotals { agents, checks, setup, waiting, overhead: ours } =
+            schedule.time_breakdown();
+        assert_eq!(agents + checks + setup + waiting + ours, schedule.elapsed(), "seed {seed}");
     }
 }

@@ -611,6 +611,7 @@ declare namespace Api {
   type TimeBreakdown = {
     agents: number;
     checks: number;
+    setup: number;
     waiting: number;
     orchestrate: number;
   };

@@ -17,7 +17,8 @@ use crate::agents::{Agent, AgentRegistry, SCRIPTED};
 use crate::git;
 use crate::project::Project;
 use crate::runner::preflight;
-use crate::sandbox::KernelSupport;
+use crate::sandbox::{KernelSupport, worktrees_root};
+use crate::workspace::{WarmStore, WorkspaceFactory};
 
 const ANSWER_TASK: &str = r#"
 [tasks.login]
@@ -42,6 +43,9 @@ pub async fn doctor(
         [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
         gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
     }
+    if let Some(detail) = describe_warm_workspaces(project)? {
+        report("disk", Some(true), detail);
+    }
     if agents.in_use().next().is_none() {
         report(
             "agents",
@@ -58,6 +62,18 @@ pub async fn doctor(
         }
     }
     Ok(None)
+}
+
+/// `None` if no project has any.
+fn describe_warm_workspaces(project: &Project) -> Result<Option<String>> {
+    let root = worktrees_root()?;
+    let all = WarmStore::total_usage(&root);
+    let mut detail = format!("{all} in {}", root.display());
+    if let Ok(repo) = &project.repo {
+        let own = WarmStore::of(&WorkspaceFactory::worktrees_folder(repo)?).usage();
+        detail += &format!("; `orchestrate clean` removes this project's {own}");
+    }
+    Ok((all.count > 0).then_some(detail))
 }
 
 enum AgentVerdict {

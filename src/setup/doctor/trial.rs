@@ -92,6 +92,7 @@ impl Trial {
             plan: Some(plan),
             agents_file: agents.file.as_ref().map(|(file, _)| file.clone()),
             limits: RunLimits {
+                check_jobs: None,
                 jobs: NonZeroUsize::new(2),
                 wait_quota: Duration::ZERO,
                 stop_after: None,

@@ -69,6 +69,7 @@ export function costsView(_app, state, signal) {
       facts([
         ["Agents", duration(time.agents)],
         ["Checks", duration(time.checks)],
+        ["Setup", duration(time.setup)],
         ["Waiting", duration(time.waiting)],
         ["orchestrate", duration(time.orchestrate)],
       ]),
