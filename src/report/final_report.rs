@@ -318,6 +318,7 @@ fn outcome_line(status: &StatusReport) -> String {
             "; each branch passed its checks"
         }
         Some(check) if check.checks > 0 => "; the final check passed",
+        Some(_) if status.count(TaskState::Done) == 0 => "",
         Some(_) => "; the plan has no final check",
         None => "",
     };

@@ -31,7 +31,8 @@ fn earlier_rounds(status: &StatusReport) -> Vec<String> {
         (done > 0).then(|| format!("Done in earlier rounds: {}.", text::count_noun(done, "task")));
     let failed = named(earlier, TaskState::Failed).map(|tasks| {
         format!(
-            "Failed in an earlier round, and tried again only with a new text or --redo: {tasks}."
+            "Failed in an earlier round, and tried again only with --redo or, \
+             unless delivered, with a new text: {tasks}."
         )
     });
     let blocked =
