@@ -32,6 +32,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::git::Worktree;
+use crate::ids::Oid;
 use crate::sandbox::HostLog;
 use crate::sandbox::home::PrivateHome;
 use isolation::LastCheck;
@@ -42,6 +43,8 @@ use warm::SetupRecord;
 pub struct Workspace {
     factory: WorkspaceFactory,
     worktree: Option<Worktree>,
+    /// The commit of the last [`Self::check_out`].
+    commit: Option<Oid>,
     temp: PathBuf,
     port: Port,
     sccache_port: Port,
@@ -83,6 +86,7 @@ impl WorkspaceFactory {
         Workspace {
             factory: self.clone(),
             worktree: None,
+            commit: None,
             temp,
             port: Port::reserve(),
             sccache_port: Port::reserve(),

@@ -46,26 +46,20 @@ impl Workspace {
         self.setup_state = SetupState::Unfinished;
         self.setup_commands.clone_from(&settings.setup);
         let copied = self.files_to_copy(&settings.copy).await?;
-        // Once something has run here, the files are no longer those of a `setup` alone.
         let reuse = SetupReuse::of(self, settings, (policy_hash, &fingerprint), &copied, commit);
+        // Once something has run here, the files are no longer those of a `setup` alone.
         let reuse = reuse.filter(|_| is_new);
-        if !is_new {
-            self.forget_setup_record();
-        }
-        let is_reused = self.has_setup_files(reuse.as_ref(), commit).await?
-            || match &reuse {
-                Some(reuse) => self.clone_setup_files(reuse, shell.stop).await?,
-                None => false,
-            };
-        // Nothing is awaited between the search for a copy and this, so only one of several seats comes first.
-        let first_setup = reuse.as_ref().filter(|_| !is_reused).map(SetupReuse::first_setup);
-        let _is_first = first_setup.as_ref().map(|lock| lock.try_lock());
+        let _first_setup = match is_new {
+            true => self.reuse_setup_files(reuse.as_ref(), commit, shell.stop).await?,
+            false => {
+                self.forget_setup_record();
+                None
+            }
+        };
         self.copy_files(&copied, commit).await?;
         if let Some(record) = &self.setup_record {
             self.worktree().mark_setup_files(&record.file_paths(), commit).await?;
-            shell
-                .log
-                .write("The setup has run on the same files before, and its result is reused.");
+            shell.log.write("The result of an earlier setup on the same files is reused.");
         } else if !settings.setup.is_empty() {
             self.run_and_record_setup(&settings.setup, commit, shell, reuse.as_ref()).await?;
         }

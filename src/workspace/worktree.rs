@@ -4,7 +4,7 @@
 use anyhow::Result;
 
 use super::factory::WorkspaceLocation;
-use super::{SetupState, Workspace};
+use super::{Reuse, SetupState, Workspace};
 use crate::git::{self, Worktree};
 use crate::ids::Oid;
 
@@ -12,7 +12,12 @@ impl Workspace {
     /// Makes the worktree hold `commit`, and apart from that only ignored files.
     /// Returns true if the worktree is new, so that a process started in the old one must be restarted.
     pub async fn check_out(&mut self, commit: &Oid) -> Result<bool> {
+        let has_held_another = self.commit.replace(commit.clone()).is_some_and(|it| it != *commit);
         if let Some(worktree) = &self.worktree {
+            if has_held_another && self.reuse == Reuse::LandedWork {
+                // A reset keeps all that was built from the other commit, so no final check may start from here.
+                self.reuse = Reuse::TasksWork;
+            }
             match reset(worktree, commit).await {
                 Ok(()) => return self.copy_version_files(commit).await.map(|()| false),
                 Err(error) => {

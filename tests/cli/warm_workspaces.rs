@@ -92,17 +92,41 @@ fn a_setup_that_builds_runs_again_for_the_final_check_if_what_it_read_has_change
 }
 
 #[test]
+fn the_final_check_notices_changes_that_leave_no_access_time() {
+    for (setup, verify, edit) in [
+        ("ln src/a built", "! grep -q new built", "sed -i s/old/new/ src/a"),
+        ("test -f src/a; touch built", "true", "mv src/a src/b"),
+        ("touch built", "test $(wc -c < src/a) = 4", "echo '* text eol=crlf' > .gitattributes"),
+    ] {
+        let project = project(setup, &task("a", verify));
+        run(&project, "first", 0);
+        project.script(&turn("a", "", edit));
+        run(&project, "second", 1);
+    }
+}
+
+#[test]
+fn a_copy_of_the_setups_files_is_newer_than_the_checkout() {
+    let project = project("touch built", &task("a", "! test package-lock.json -nt built"));
+    let output = project.run(&["--json"]).expect(0);
+    assert!(output.events("branch_checked").iter().all(|it| it["passed"] == true));
+    assert_eq!(project.note("setups").len(), 1);
+}
+
+#[test]
 fn a_setup_that_depends_on_its_worktree_or_works_elsewhere_runs_in_each() {
     let script = "#!/bin/sh\nmkdir node_modules; echo $PORT > node_modules/port\n";
     for (setup, keys, verify) in [
         ("echo $PORT > built", "", "grep -qx $PORT built"),
         ("sh prepare", "", "grep -qx $PORT node_modules/port"),
+        ("cat package.json > built", "", "true"),
         ("ln -s $HOME built", "", "test -d built/"),
         ("true", "", "true"),
         ("touch built", "reuse = false\n", "true"),
     ] {
         let project = project(setup, &format!("{keys}{}", task("a", verify)));
         project.commit("prepare", script);
+        project.commit("package.json", r#"{"scripts": {"postinstall": "git rev-parse HEAD"}}"#);
         assert_eq!([run(&project, "first", 0), run(&project, "second", 0)], [2, 2], "{setup}");
     }
 }

@@ -53,6 +53,22 @@ fn the_final_check_gets_nothing_that_a_task_or_an_old_build_left_in_target() {
 }
 
 #[test]
+fn a_build_script_runs_again_whatever_it_has_declared() {
+    let (rig, plan) = (cargo_project(), "tasks.a = {}\nmerge.final = 'cargo run'");
+    rig.commit(".gitignore", "target\nCargo.lock\nmade.rs\n").commit("data.txt", "1");
+    rig.commit("src/main.rs", "fn main() { assert_eq!(include!(\"made.rs\"), 1); }\n");
+    rig.commit(
+        "build.rs",
+        "fn main() { println!(\"cargo:rerun-if-changed=build.rs\");
+            std::fs::copy(\"data.txt\", \"src/made.rs\").unwrap(); }",
+    );
+    run(&rig, "first", plan, "touch a.txt").expect(0);
+    let second = run(&rig, "second", plan, "touch a.txt").expect(0).text();
+    assert!(!second.contains("flaky"), "{second}");
+    run(&rig, "broken", plan, "echo 2 > data.txt").expect(1);
+}
+
+#[test]
 fn a_copied_virtualenv_runs_the_code_of_its_own_worktree() {
     let rig = Rig::new();
     let pyproject = "[build-system]\nrequires = ['setuptools']\n\

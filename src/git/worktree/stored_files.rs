@@ -3,10 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Worktree;
-use crate::git::{Repo, force_remove};
+use crate::git::{PathChange, Repo, force_remove};
 use crate::ids::{Oid, RunId};
 
 /// The entries of the folder. Our index goes along, so that git rewrites only the files that differ.
@@ -43,7 +43,8 @@ impl Worktree {
     }
 
     /// Makes the claimed folder a worktree again, with the tracked files of `commit`. Its untracked files stay.
-    pub async fn move_files_in(&self, commit: &Oid) -> Result<()> {
+    /// Returns the tracked files that this has changed.
+    pub async fn move_files_in(&self, commit: &Oid) -> Result<Vec<(PathBuf, PathChange)>> {
         let stored = self.stored_dir();
         self.register(commit).await?;
         force_remove(&self.path)?;
@@ -51,7 +52,8 @@ impl Worktree {
         fs_err::rename(stored.join(INDEX), self.state_file("index"))?;
         force_remove(&stored)?;
         self.point_dot_git_at(&self.git_dir)?;
-        let switch = self.git(["read-tree", "--reset", "-u", commit.as_str()]);
-        switch.bytes().await.map(drop).context("cannot reset a warm workspace")
+        let earlier = self.git(["write-tree"]).oid().await?;
+        self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
+        self.repo.path_changes(&earlier, commit).await
     }
 }

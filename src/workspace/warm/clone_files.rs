@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use aho_corasick::AhoCorasick;
 use rustix::fs::OFlags;
@@ -72,7 +73,7 @@ impl SetupFiles {
     /// changed since the `setup`, so a task may be at work in `from` meanwhile. `naming_worktree` is sorted.
     pub fn copy(&self, from: &Path, to: &Path, naming_worktree: &[PathBuf]) -> io::Result<Self> {
         let renamed = |bytes: &[u8]| replace(bytes, name_of(from), name_of(to));
-        let mut copies = self.clone();
+        let (mut copies, now) = (self.clone(), SystemTime::now());
         for (relative, entry) in &mut copies.0 {
             let copy = to.join(relative);
             // A commit may have put a link where the other worktree has a folder.
@@ -89,7 +90,7 @@ impl SetupFiles {
                 }
                 Entry::File(stamp) => {
                     let rewrite = naming_worktree.binary_search(relative).ok().map(|_| renamed);
-                    *stamp = copy_file(&from.join(relative), stamp, &copy, rewrite)?;
+                    *stamp = copy_file(&from.join(relative), stamp, &copy, now, rewrite)?;
                 }
             }
         }
@@ -103,11 +104,12 @@ impl SetupFiles {
     }
 }
 
-/// Copies a file with its mode and its time of modification, and returns the stamp of the copy.
+/// Copies a file with its mode, and returns the stamp of the copy.
 fn copy_file(
     from: &Path,
     stamp: &FileStamp,
     to: &Path,
+    now: SystemTime,
     rewrite: Option<impl Fn(&[u8]) -> Vec<u8>>,
 ) -> io::Result<FileStamp> {
     // A task may have put anything at this path, such as a pipe or a link to a secret.
@@ -130,7 +132,9 @@ fn copy_file(
     }
     let metadata = unchanged(&source)?;
     copy.set_permissions(metadata.permissions())?;
-    copy.set_modified(metadata.modified()?)?;
+    // The copies must be newer than the checkout, or make would make them again. Python's bytecode holds its source's time.
+    let is_python = to.extension() == Some(OsStr::new("py"));
+    copy.set_modified(if is_python { metadata.modified()? } else { now })?;
     Ok(FileStamp::of(&copy.metadata()?))
 }
 

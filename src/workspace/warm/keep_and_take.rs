@@ -1,14 +1,16 @@
 //! Puts a workspace into the store when its run is done with it, and takes one out in place of a new worktree.
 //! `worktree` calls it.
 //!
-//! Both remove every untracked file but those of `setup` and Cargo's output: the first so that nothing of a task or of
-//! `copy` lies on the disk, and the second in case something has touched the store.
+//! Both remove every untracked file but those of `setup` and Cargo's output: the first so that no file of a task or of
+//! `copy` stays on the disk, and the second in case something has touched the store.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::task::spawn_blocking;
 
+use super::cargo_output::{OwnPackages, trim_target};
 use super::setup_files::{BuildOutput, Remains, SetupFiles};
 use super::{Reuse, SetupRecord, WarmStore};
 use crate::git::Worktree;
@@ -26,8 +28,16 @@ impl Workspace {
         let restore = async {
             let stored = worktree.stored_dir();
             let record = spawn_blocking(move || WarmStore::setup_record(&stored)).await?;
-            worktree.move_files_in(commit).await?;
-            let (record, _) = remove_all_but(&worktree, record.map(Arc::new)).await?;
+            let changes = worktree.move_files_in(commit).await?;
+            // Git does not write a file again when only the rules for its line endings or filters have changed.
+            let has_new_rules = changes.iter().any(|(path, _)| path.ends_with(".gitattributes"));
+            ensure!(!has_new_rules, "its files were checked out under other attributes");
+            let (record, targets) = remove_all_but(&worktree, record.map(Arc::new)).await?;
+            if !targets.is_empty() {
+                let own =
+                    OwnPackages::of(worktree.path(), &worktree.tracked_files().await?, &changes);
+                trim_targets(targets, own).await?;
+            }
             if let Some(record) = &record {
                 // Or the reset that follows would remove those that git does not ignore.
                 worktree.mark_provisioned(&record.file_paths(), commit).await?;
@@ -40,7 +50,7 @@ impl Workspace {
                 Ok(Some(worktree))
             }
             Err(error) => {
-                tracing::warn!("removing a warm workspace that cannot be used: {error:#}");
+                tracing::info!("removing a warm workspace that cannot be used: {error:#}");
                 worktree.remove().await.map(|()| None)
             }
         }
@@ -61,9 +71,9 @@ impl Workspace {
         let is_kept = matches!(self.reuse, Reuse::TasksWork | Reuse::LandedWork);
         let warm = self.factory.warm.as_ref().filter(|_| is_kept);
         let Some((warm, worktree)) = warm.zip(self.worktree.as_ref()) else { return Ok(()) };
-        let (record, has_build_output) =
-            remove_all_but(worktree, self.setup_record.clone()).await?;
-        let is_useful = record.is_some() || has_build_output;
+        let (record, targets) = remove_all_but(worktree, self.setup_record.clone()).await?;
+        let is_useful = record.is_some() || !targets.is_empty();
+        trim_targets(targets, OwnPackages::default()).await?;
         // No reset removes what a task has written into the folder of a submodule.
         if !is_useful || !worktree.changed_submodules().await?.is_empty() {
             return Ok(());
@@ -89,16 +99,20 @@ impl Workspace {
 }
 
 /// Removes all that is untracked but Cargo's output and the files of `record`. If one of those is missing or changed,
-/// they all go. Returns the record if they stay, and whether there is build output.
+/// they all go. Returns the record if they stay, and the folders that Cargo has built in.
 async fn remove_all_but(
     worktree: &Worktree,
     record: Option<Arc<SetupRecord>>,
-) -> Result<(Option<Arc<SetupRecord>>, bool)> {
+) -> Result<(Option<Arc<SetupRecord>>, Vec<PathBuf>)> {
     let remains = remove_untracked(worktree, record.clone(), BuildOutput::Keep).await?;
     if remains.is_complete {
-        return Ok((record, remains.has_build_output));
+        return Ok((record, remains.targets));
     }
-    remove_untracked(worktree, None, BuildOutput::Remove).await.map(|_| (None, false))
+    remove_untracked(worktree, None, BuildOutput::Remove).await.map(|_| (None, Vec::new()))
+}
+
+async fn trim_targets(targets: Vec<PathBuf>, own: OwnPackages) -> Result<()> {
+    Ok(spawn_blocking(move || targets.iter().try_for_each(|it| trim_target(it, &own))).await??)
 }
 
 async fn remove_untracked(

@@ -25,7 +25,6 @@ mod store;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -78,20 +77,20 @@ impl SetupRecord {
 
 /// What the workspaces of one run share in order to be warm.
 pub struct WarmWorkspaces {
-    /// A hash of the `setup` commands, so that plans with different ones do not take each other's workspaces.
-    commands: String,
+    /// A hash of `[workspace]`. Plans that differ there share no workspace, as what one has built may hold its secrets.
+    settings_hash: String,
     has_agents: Cell<bool>,
     /// The records of the worktrees whose files another can copy, by the worktree's path.
     sources: RefCell<HashMap<PathBuf, Arc<SetupRecord>>>,
     /// For each key, a lock that is held while the first `setup` with that key runs.
-    first_setups: RefCell<HashMap<String, Rc<Mutex<()>>>>,
+    first_setups: RefCell<HashMap<String, Arc<Mutex<()>>>>,
 }
 
 impl WarmWorkspaces {
     /// Returns `None` if the plan's workspaces cannot be reused. A submodule's repository goes with its worktree.
     pub fn new(settings: &WorkspaceSettings, has_agents: bool) -> Option<Self> {
         (!settings.never_reuses && !settings.submodules && !settings.shared).then(|| Self {
-            commands: short_hash(settings.setup.join("\0").as_bytes()),
+            settings_hash: short_hash(format!("{settings:?}").as_bytes()),
             has_agents: has_agents.into(),
             sources: RefCell::default(),
             first_setups: RefCell::default(),
@@ -112,6 +111,6 @@ impl WarmWorkspaces {
     /// must not take one that holds what was built from an agent's code.
     fn group(&self) -> String {
         let confinement = if self.has_agents.get() { "agents" } else { "commands" };
-        format!("{confinement}-{}", self.commands)
+        format!("{confinement}-{}", self.settings_hash)
     }
 }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::cargo_output;
 use crate::git::{PathSet, force_remove, is_cargo_target};
 
 /// A `setup` that makes more is run in each worktree, which bounds the memory for the list.
@@ -68,7 +67,8 @@ impl Entry {
 pub struct Remains {
     /// Whether every file of the list is there, unchanged.
     pub is_complete: bool,
-    pub has_build_output: bool,
+    /// The folders that Cargo has built in.
+    pub targets: Vec<PathBuf>,
 }
 
 /// Whether to keep what Cargo has built.
@@ -130,7 +130,7 @@ impl SetupFiles {
         untracked: &PathSet,
         build_output: BuildOutput,
     ) -> io::Result<Remains> {
-        let (mut found, mut has_build_output) = (0, false);
+        let (mut found, mut targets) = (0, Vec::new());
         let mut pending = Vec::from_iter(untracked.iter().cloned());
         while let Some(relative) = pending.pop() {
             let path = root.join(&relative);
@@ -146,13 +146,12 @@ impl SetupFiles {
                     && metadata.is_dir()
                     && is_cargo_target(&path) =>
                 {
-                    cargo_output::trim_target(&path)?;
-                    has_build_output = true;
+                    targets.push(path);
                 }
                 _ => force_remove(&path)?,
             }
         }
-        Ok(Remains { is_complete: found == self.0.len(), has_build_output })
+        Ok(Remains { is_complete: found == self.0.len(), targets })
     }
 }
 

@@ -1,7 +1,8 @@
 //! Finds the tracked files that a `setup` reads, and decides whether a change to the tracked files could change its
 //! result. So `npm ci` is reused after an edit of the source, and `npm run build` is not.
 //!
-//! The access times of the files are set to zero before the `setup`, and those that have moved were read.
+//! The access times of the files are set to zero before the `setup`, and those that have moved were read. A file that
+//! pnpm has linked, or whose mode was changed, shows in its time of change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -38,7 +39,8 @@ pub enum FolderUse {
 /// The tracked files and folders of a worktree, while their reads are being recorded.
 pub struct ReadObserver {
     root: PathBuf,
-    files: PathSet,
+    /// Each file with its time of change.
+    files: Vec<(PathBuf, Option<(i64, i64)>)>,
     folders: BTreeSet<PathBuf>,
     records_reads: bool,
 }
@@ -49,6 +51,7 @@ impl ReadObserver {
         let folders: BTreeSet<PathBuf> = parents.chain([Path::new("")]).map(Into::into).collect();
         let records_reads = records_reads(root).unwrap_or(false)
             && files.iter().chain(&folders).all(|path| clear_access_time(&root.join(path)).is_ok());
+        let files = files.iter().map(|file| (file.clone(), changed_at(&root.join(file)))).collect();
         Self { root: root.into(), files, folders, records_reads }
     }
 
@@ -57,7 +60,11 @@ impl ReadObserver {
             return SetupInputs::Everything;
         }
         let was_read = |path: &Path| was_accessed(&self.root.join(path));
-        let read: BTreeSet<_> = self.files.iter().filter(|it| was_read(it)).cloned().collect();
+        let used = self.files.iter().filter(|(file, changed_before)| {
+            let path = self.root.join(file);
+            was_read(file) || changed_at(&path) != *changed_before || has_other_links(&path)
+        });
+        let read: BTreeSet<_> = used.map(|(file, _)| file.clone()).collect();
         let read_from: BTreeSet<_> = read.iter().filter_map(|file| file.parent()).collect();
         let use_of = |folder: &Path| match (was_read(folder), read_from.contains(folder)) {
             (true, _) => FolderUse::Listed,
@@ -82,35 +89,48 @@ impl SetupInputs {
     pub fn are_affected_by(&self, path: &Path, change: PathChange) -> bool {
         let Self::Observed { read, folders } = self else { return true };
         let mut folders_above = path.ancestors().skip(1).filter_map(|it| folders.get(it));
-        let is_document =
-            path.extension().is_some_and(|it| DOCUMENT_EXTENSIONS.iter().any(|known| it == *known));
         match change {
             PathChange::Modified => read.contains(path),
-            // A folder goes with its last file, which changes the listing of the folder above.
+            // The `setup` may have made sure that the file exists. And a folder goes with its last file, which changes
+            // the listing of the folder above.
             PathChange::Deleted => {
-                read.contains(path)
-                    || folders_above.clone().any(|it| *it == FolderUse::Listed)
-                    || (folders_above.next() == Some(&FolderUse::ReadFrom) && !is_document)
+                !is_document(path)
+                    || read.contains(path)
+                    || folders_above.any(|it| *it == FolderUse::Listed)
             }
             PathChange::Added => match folders_above.next() {
                 Some(FolderUse::Unused) => false,
-                Some(FolderUse::ReadFrom) => !is_document,
+                Some(FolderUse::ReadFrom) => !is_document(path),
                 Some(FolderUse::Listed) | None => true,
             },
         }
     }
 }
 
-/// Whether reading a file or listing a folder moves its access time. A mount with `noatime` does neither.
+pub fn is_document(path: &Path) -> bool {
+    path.extension().is_some_and(|it| DOCUMENT_EXTENSIONS.iter().any(|known| it == *known))
+}
+
+/// Whether copying a file and listing a folder move their access times. A mount with `noatime` moves neither, and a
+/// file system that copies by sharing blocks may not move the first.
 fn records_reads(root: &Path) -> io::Result<bool> {
     let folder = tempfile::tempdir_in(root)?;
     let file = folder.path().join("file");
     fs::write(&file, "text")?;
     clear_access_time(&file)?;
     clear_access_time(folder.path())?;
-    fs::read(&file)?;
+    fs::copy(&file, folder.path().join("copy"))?;
     fs::read_dir(folder.path())?.for_each(drop);
     Ok(was_accessed(&file) && was_accessed(folder.path()))
+}
+
+fn changed_at(path: &Path) -> Option<(i64, i64)> {
+    path.symlink_metadata().ok().map(|it| (it.ctime(), it.ctime_nsec()))
+}
+
+/// The clock of a file system is coarse, so a link that is made at once may leave the time of change as it was.
+fn has_other_links(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1)
 }
 
 fn clear_access_time(path: &Path) -> io::Result<()> {
@@ -151,7 +171,8 @@ mod tests {
             ("patches/a.patch", Added, true),
             ("NOTES.md", Added, false),
             ("src/new/a.js", Added, false),
-            ("src/a.js", Deleted, false),
+            ("src/a.js", Deleted, true),
+            ("src/a.md", Deleted, false),
             ("schemas/a.md", Added, true),
             ("schemas/old/b.json", Added, false),
             ("schemas/old/a.json", Deleted, true),

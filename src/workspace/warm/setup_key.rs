@@ -1,7 +1,9 @@
 //! Says what a `setup` depends on apart from tracked files, and recognises one whose result cannot be reused.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use crate::ids::short_hash;
@@ -14,6 +16,8 @@ use crate::text;
 const WORDS_THAT_FORBID_REUSE: [&str; 7] =
     ["ORCHESTRATE_*", "PORT", "TMPDIR", "git", "poetry", "pipenv", "hatch"];
 
+/// The files that are scripts even with no `#!` line, and that tools find by themselves.
+const SCRIPT_NAMES: [&str; 5] = ["*.sh", "*.mk", "Makefile", "justfile", "setup.py"];
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// A hash that differs whenever the same tracked files could lead `setup` to another result.
@@ -34,9 +38,13 @@ pub fn setup_key(
             parts.extend([name.clone().into(), value.as_bytes().into()]);
         }
     }
-    // A folder's time changes when a program in it is installed or replaced.
+    // A program that is installed or replaced has a new name or inode. Listing those is quicker than asking for times.
     let search_path = user_variables().get("PATH").into_iter().flat_map(std::env::split_paths);
-    for path in search_path.filter(|folder| folder.is_absolute()).chain(copied) {
+    let folders =
+        search_path.filter(|folder| folder.is_absolute()).filter_map(|it| it.read_dir().ok());
+    let programs = folders.flatten().flatten().map(|it| (it.path(), it.ino()));
+    parts.extend(BTreeSet::from_iter(programs).iter().map(|it| format!("{it:?}").into()));
+    for path in copied {
         let version = path.metadata().ok().map(|it| (it.len(), it.modified().ok()));
         parts.push(format!("{} {version:?}", path.display()).into());
     }
@@ -51,16 +59,44 @@ pub fn forbids_reuse(text: &str) -> bool {
     lines.any(|line| words(line).any(is_listed))
 }
 
-/// Whether `file`, which `setup` has read, is a script that [`forbids_reuse`].
-pub fn script_forbids_reuse(file: &Path) -> bool {
+/// Whether one of the files that the `commands` of a `setup` have `read` holds a script that [`forbids_reuse`].
+pub fn scripts_forbid_reuse(commands: &[String], read: &[PathBuf]) -> bool {
+    let mut calls = commands.join("\n");
+    for manifest in read.iter().filter(|file| file.ends_with("package.json")) {
+        let scripts = package_scripts(&text_of(manifest), &calls);
+        calls.extend(scripts.iter().flat_map(|script| ["\n", script]));
+    }
+    let is_forbidding_script = |file: &PathBuf| {
+        let (name, text) = (file.file_name().unwrap_or_default().to_string_lossy(), text_of(file));
+        let is_script = text.starts_with("#!")
+            || SCRIPT_NAMES.iter().any(|pattern| text::matches_wildcard(pattern, &name))
+            || calls.split_whitespace().any(|word| word.ends_with(&*name));
+        is_script && forbids_reuse(&text)
+    };
+    forbids_reuse(&calls) || read.iter().any(is_forbidding_script)
+}
+
+/// The scripts of a `package.json` that an install runs, or that `calls` name.
+fn package_scripts(manifest: &str, calls: &str) -> Vec<String> {
+    let manifest: serde_json::Value = serde_json::from_str(manifest).unwrap_or_default();
+    let is_run = |name: &str| {
+        name.ends_with("install")
+            || name.ends_with("prepare")
+            || calls.split_whitespace().any(|word| word == name)
+    };
+    let scripts = manifest["scripts"].as_object().into_iter().flatten();
+    let scripts =
+        scripts.filter(|(name, _)| is_run(name)).filter_map(|(_, script)| script.as_str());
+    scripts.map(Into::into).collect()
+}
+
+/// The start of a regular file, or nothing.
+fn text_of(file: &Path) -> String {
     let mut bytes = Vec::new();
-    let is_read = file.is_file()
-        && std::fs::File::open(file)
-            .is_ok_and(|it| it.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).is_ok());
-    let is_script = bytes.starts_with(b"#!")
-        || file.extension().is_some_and(|it| it == "sh" || it == "mk")
-        || ["Makefile", "justfile"].iter().any(|name| file.ends_with(name));
-    is_read && is_script && forbids_reuse(&String::from_utf8_lossy(&bytes))
+    if let Some(file) = file.is_file().then(|| std::fs::File::open(file).ok()).flatten() {
+        let _ = file.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes);
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::spawn_blocking;
 
 use super::clone_files::Portability;
 use super::setup_files::SetupFiles;
 use super::setup_inputs::ReadObserver;
-use super::setup_key::{forbids_reuse, script_forbids_reuse, setup_key};
+use super::setup_key::{forbids_reuse, scripts_forbid_reuse, setup_key};
 use super::{Reuse, SetupRecord, WarmWorkspaces};
 use crate::git::{PathSet, Repo};
 use crate::ids::Oid;
@@ -64,7 +64,7 @@ impl SetupReuse {
     }
 
     /// The lock that is held while the first `setup` with this key runs.
-    pub fn first_setup(&self) -> Rc<Mutex<()>> {
+    fn first_setup(&self) -> Arc<Mutex<()>> {
         self.warm.first_setups.borrow_mut().entry(self.key.clone()).or_default().clone()
     }
 
@@ -82,44 +82,41 @@ impl SetupReuse {
 }
 
 impl Workspace {
-    /// Whether a warm workspace has the right files already. If it has others, they are removed.
-    pub(in crate::workspace) async fn has_setup_files(
+    /// Gives a new workspace a `setup_record` and its files, if it has been kept with them or can copy them. While the
+    /// first `setup` of their key runs, it waits. If this workspace is to run the first, the others wait until the
+    /// result is dropped.
+    pub(in crate::workspace) async fn reuse_setup_files(
         &mut self,
         reuse: Option<&SetupReuse>,
         commit: &Oid,
-    ) -> Result<bool> {
-        let Some(record) = self.setup_record.clone() else { return Ok(false) };
-        match reuse {
-            Some(reuse) if reuse.is_met_by(&record).await => {
+        stop: &StopSignal,
+    ) -> Result<Option<OwnedMutexGuard<()>>, StepError> {
+        match (self.setup_record.clone(), reuse) {
+            (Some(record), Some(reuse)) if reuse.is_met_by(&record).await => {
                 self.adopt_setup_record(reuse, record);
-                Ok(true)
+                return Ok(None);
             }
-            _ => self.remove_setup_files(commit).await.map(|()| false),
+            (Some(_), _) => self.remove_setup_files(commit).await?,
+            (None, _) => {}
         }
+        let Some(reuse) = reuse else { return Ok(None) };
+        let first_setup = reuse.first_setup();
+        let waiting = stop.run_until(StopLevel::Everything, first_setup.lock());
+        drop(waiting.await.ok_or(StepError::Stopped)?);
+        let is_copied = self.clone_setup_files(reuse).await?;
+        // Those that have waited in vain now run their `setup` side by side.
+        Ok(if is_copied { None } else { first_setup.try_lock_owned().ok() })
     }
 
-    /// Copies the files of `setup` from another workspace of the run. If the first `setup` is running, it waits for that.
-    /// Returns false if no workspace has them.
-    pub(in crate::workspace) async fn clone_setup_files(
-        &mut self,
-        reuse: &SetupReuse,
-        stop: &StopSignal,
-    ) -> Result<bool, StepError> {
-        let first_setup = reuse.first_setup();
-        if first_setup.try_lock().is_err() {
-            let waiting = stop.run_until(StopLevel::Everything, first_setup.lock());
-            drop(waiting.await.ok_or(StepError::Stopped)?);
-        }
+    /// Copies the files of `setup` from another workspace of the run. Returns false if none has them.
+    async fn clone_setup_files(&mut self, reuse: &SetupReuse) -> Result<bool> {
         let sources = reuse.warm.sources.borrow().clone();
         for (source, record) in sources {
             if !reuse.is_met_by(&record).await {
                 continue;
             }
             let (from, to) = (source.clone(), self.path().to_owned());
-            match spawn_blocking(move || copy_record(&record, &from, &to))
-                .await
-                .map_err(anyhow::Error::from)?
-            {
+            match spawn_blocking(move || copy_record(&record, &from, &to)).await? {
                 Ok(copy) => {
                     self.adopt_setup_record(reuse, Arc::new(copy));
                     return Ok(true);
@@ -151,8 +148,9 @@ impl Workspace {
         let SetupRecorder { before, reads, programs } = recorder;
         let inputs = spawn_blocking(|| reads.finish()).await?;
         self.worktree().refresh_index().await?;
+        let read = Vec::from_iter(inputs.read_files().map(|file| self.path().join(file)));
         if programs != self.installed_programs()
-            || inputs.read_files().any(|file| script_forbids_reuse(&self.path().join(file)))
+            || scripts_forbid_reuse(&self.setup_commands, &read)
         {
             return Ok(None);
         }
