@@ -7,6 +7,7 @@ use crate::text;
 const MAX_LINES: usize = 12;
 /// The last lines, where runners put their verdict.
 const VERDICT_LINES: usize = 3;
+const CUT: &str = "[…]";
 const MAX_LINE_BYTES: usize = 400;
 
 /// A few lines of `output`: those from its first line that reports a failure, or else its end.
@@ -17,10 +18,19 @@ pub fn failure_excerpt(output: &str) -> String {
     let shown = if rest.len() <= MAX_LINES {
         rest.to_vec()
     } else {
-        let (first, verdict) = (MAX_LINES - VERDICT_LINES - 1, rest.len() - VERDICT_LINES);
-        [&rest[..first], &["[…]"], &rest[verdict..]].concat()
+        let (failure, verdict) = rest.split_at(rest.len() - VERDICT_LINES);
+        [start_and_message(failure), vec![CUT], verdict.to_vec()].concat()
     };
     shown.into_iter().map(shortened).collect::<Vec<_>>().join("\n")
+}
+
+/// The first of the many `lines` of a failure. A traceback ends with its message, so that takes the place of some.
+fn start_and_message<'a>(lines: &[&'a str]) -> Vec<&'a str> {
+    let room = MAX_LINES - VERDICT_LINES - 1;
+    match lines.iter().position(|line| line.contains("Error: ")).filter(|&at| at >= room) {
+        Some(message) => [&lines[..room - 2], &[CUT, lines[message]]].concat(),
+        None => lines[..room].to_vec(),
+    }
 }
 
 fn shortened(line: &str) -> String {
@@ -45,5 +55,13 @@ mod tests {
         assert_eq!(excerpt.lines().count(), MAX_LINES);
         assert!(failure_excerpt(&passes(1..60)).starts_with("ok 48 "));
         assert!(failure_excerpt(&"long ".repeat(100)).ends_with('…'));
+    }
+
+    #[test]
+    fn the_message_at_the_end_of_a_traceback_is_kept() {
+        let (frames, more) = ("  in a_function\n".repeat(20), "output\n".repeat(20));
+        let excerpt = failure_excerpt(&format!("FAILED a\n{frames}E  ImportError: no b\n{more}"));
+        assert!(excerpt.starts_with("FAILED a\n") && excerpt.contains("ImportError: no b"));
+        assert_eq!(excerpt.lines().count(), MAX_LINES);
     }
 }
