@@ -12,6 +12,8 @@ from programs import require_program
 from project import Project, wide
 
 NODE_PACKAGE, NODE_PACKAGES_AS_OF = "find-my-way@9.3.0", "2025-09-01"
+# A part of the suite, since a long check would hide what a run adds.
+NODE_CHECK = "node --test test/[a-e]*.test.js"
 CRATE = "globset@=0.4.16"
 TASKS, SEATS = 8, 4
 # What leads a package manager to its registry, and cargo to its toolchain.
@@ -98,7 +100,7 @@ def node_project(bench: Bench) -> RealProject:
     shutil.copytree(project.top / "package", project.repo, dirs_exist_ok=True)
     project.time("npm", "install", "--package-lock-only", f"--before={NODE_PACKAGES_AS_OF}")
     commit_all(project)
-    return RealProject(project, ["npm ci --no-audit --no-fund"], "node --test test/*.test.js")
+    return RealProject(project, ["npm ci --no-audit --no-fund"], NODE_CHECK)
 
 
 def crate(bench: Bench) -> RealProject:
