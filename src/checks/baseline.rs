@@ -151,15 +151,12 @@ impl Checker<'_> {
         self.log.write(heading);
         let factory = &self.baselines.factory;
         let workspace = slot.get_or_insert_with(|| factory.new_workspace(Reuse::LandedWork));
-        let prepared = self.prepare(workspace, commit, check.owner.as_ref()).await;
-        if self.base.as_ref() != Some(commit) {
-            workspace.set_reuse(Reuse::TasksWork);
+        let mut execution = self.prepare_and_execute(workspace, commit, check, &analysis).await?;
+        if execution.was_killed {
+            // The result is kept for every task, so it must not be an accident.
+            self.log.write("Once more, as it was killed:");
+            execution = self.prepare_and_execute(workspace, commit, check, &analysis).await?;
         }
-        let execution = match prepared {
-            Ok(()) => self.execute(workspace, check, &analysis).await?,
-            Err(StepError::Failed(failure)) if !failure.is_internal() => Execution::failed(failure),
-            Err(error) => return Err(error),
-        };
         if let Some(machine_failure) =
             execution.failure.as_ref().and_then(|it| workspace.machine_fault(it))
         {
@@ -168,6 +165,26 @@ impl Checker<'_> {
         let execution = Rc::new(execution);
         self.remember(workspace, key, execution.clone());
         Ok(execution)
+    }
+
+    async fn prepare_and_execute(
+        &self,
+        workspace: &mut Workspace,
+        commit: &Oid,
+        check: &Check,
+        analysis: &CommandAnalysis,
+    ) -> Result<Execution, StepError> {
+        let prepared = self.prepare(workspace, commit, check.owner.as_ref()).await;
+        if self.base.as_ref() != Some(commit) {
+            workspace.set_reuse(Reuse::TasksWork);
+        }
+        match prepared {
+            Ok(()) => self.execute(workspace, check, analysis).await,
+            Err(StepError::Failed(failure)) if !failure.is_internal() => {
+                Ok(Execution::failed(failure))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Like [`Self::result_on_commit`], but a failed test is confirmed by a second run.

@@ -34,6 +34,7 @@ pub struct Execution {
     /// Both ends of its output, without the paths of its worktree.
     pub(super) output: String,
     pub(super) exit_code: Option<i32>,
+    pub(super) was_killed: bool,
     pub(super) missing_programs: Vec<String>,
     pub(super) refused_hosts: Vec<String>,
 }
@@ -102,7 +103,7 @@ impl Checker<'_> {
             .then(|| TestReportCollector::start(check, analysis, &mut launch, root, temp))
             .transpose()?;
         let shell = self.shell(launch);
-        let ShellOutcome { output, failure, exit_code, missing_programs } =
+        let ShellOutcome { output, failure, exit_code, was_killed, missing_programs } =
             shell.execute(&check.command, CommandPurpose::Check, check.timeout).await?;
         let tests = match collector {
             Some(collector) => collector.finish(self.log).await,
@@ -115,7 +116,15 @@ impl Checker<'_> {
         });
         let output = without_own_paths(&output, root, temp);
         let refused_hosts = shell.refused_hosts();
-        Ok(Execution { failure, tests, output, exit_code, missing_programs, refused_hosts })
+        Ok(Execution {
+            failure,
+            tests,
+            output,
+            exit_code,
+            was_killed,
+            missing_programs,
+            refused_hosts,
+        })
     }
 }
 

@@ -27,7 +27,7 @@ pub enum FailureKind {
     /// Git, the disk or the workspace's setup failed.
     System,
     FullDisk,
-    /// A signal killed a git process that we started.
+    /// A signal killed a git process that we started, or a `setup`.
     Killed,
     /// The machine is out of file descriptors, processes or memory, or the project's folder is gone.
     Machine,

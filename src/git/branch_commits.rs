@@ -71,8 +71,9 @@ impl Repo {
         let database = self.database();
         let identity =
             database.identity.get_or_try_init(|| CommitIdentity::of(self.root())).await?;
-        let mut file = tempfile::NamedTempFile::new().context("cannot write in the temp folder")?;
-        file.write_all(message.as_bytes()).context("cannot write in the temp folder")?;
+        let mut file = tempfile::NamedTempFile::new_in(self.scratch_dir()?)?;
+        file.write_all(message.as_bytes())
+            .with_context(|| format!("cannot write {}", file.path().display()))?;
         let git = identity.apply(self.git(["commit-tree", "-F"]).args([file.path()]), author);
         let git = git.args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
         if !self.signs_commits().await? {

@@ -61,7 +61,7 @@ impl Repo {
 
     /// The tree of `start` with `entries` applied. They are in the format of `git update-index -z --index-info`.
     pub(super) async fn tree_with_entries(&self, start: &Oid, entries: Vec<u8>) -> Result<Oid> {
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::tempdir_in(self.scratch_dir()?)?;
         let git = |args: &[&str]| {
             self.git([]).args(args).env("GIT_INDEX_FILE", folder.path().join("index"))
         };

@@ -54,6 +54,6 @@ pub use pruning::MAX_TRIES_BESIDE_GC;
 pub use push_and_fetch::{RefUpdate, RefusedRef, UpdateRule};
 pub use refs_for_workers::RefsAndIgnores;
 pub use remove::force_remove;
-pub use repo::{Repo, version};
+pub use repo::{Repo, SCRATCH_DIR, version};
 pub use secrets::{SecretLeak, SecretMasker};
 pub use worktree::{Snapshot, Worktree};

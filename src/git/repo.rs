@@ -13,6 +13,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::command::GitCommand;
 use super::database::ObjectDatabase;
 use super::{disable_hooks, lossy};
+use crate::folders::create_below;
+
+/// The name of [`Repo::scratch_dir`] in the data folder.
+pub const SCRATCH_DIR: &str = "scratch";
 
 /// The first version with `merge-tree --write-tree`, which merges without a worktree.
 const MIN_GIT_VERSION: (u32, u32) = (2, 38);
@@ -103,6 +107,12 @@ impl Repo {
     /// Our own folder in the git directory, out of the reach of `git clean`.
     pub fn data_dir(&self) -> PathBuf {
         self.common_dir().join("orchestrate")
+    }
+
+    /// Makes a folder for the temporary files of git commands. What a kill leaves there goes with `clean`.
+    pub(super) fn scratch_dir(&self) -> std::io::Result<PathBuf> {
+        let folder = self.data_dir().join(SCRATCH_DIR);
+        create_below(self.common_dir(), &folder).map(|()| folder)
     }
 
     /// Whether refs are stored as plain files, so that `HEAD` can be read directly. With reftables they are not.

@@ -2,6 +2,7 @@
 //! with it, `workspace` runs `setup`, and `attempt` and `dispatcher` run the plan's other commands.
 
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -43,6 +44,8 @@ pub struct ShellOutcome {
     pub failure: Option<Failure>,
     /// `None` if a signal or the time limit ended the command.
     pub exit_code: Option<i32>,
+    /// Whether SIGKILL ended it or one of its programs, and we did not send that.
+    pub was_killed: bool,
     /// The programs that the shell did not find, if it failed.
     pub missing_programs: Vec<String>,
 }
@@ -94,7 +97,11 @@ impl Shell<'_> {
         let CapturedOutput { excerpt, notices } = output;
         let mut missing = notices.missing_programs.iter();
         let needed_and_missing = missing.find(|program| script.needs(program));
-        let (problem, exit_code) = match exit.ok_or(StepError::Stopped)? {
+        let exit = exit.ok_or(StepError::Stopped)?;
+        // A shell reports a signal as 128 and its number.
+        let was_killed =
+            matches!(&exit, Ok(Ok(it)) if it.signal() == Some(9) || it.code() == Some(137));
+        let (problem, exit_code) = match exit {
             Ok(status) => {
                 let status = status.map_err(cannot_run)?;
                 let problem = match needed_and_missing {
@@ -115,7 +122,13 @@ impl Shell<'_> {
             self.log.write(&failure.message);
             failure
         });
-        Ok(ShellOutcome { output, failure, exit_code, missing_programs: notices.missing_programs })
+        Ok(ShellOutcome {
+            output,
+            failure,
+            exit_code,
+            was_killed,
+            missing_programs: notices.missing_programs,
+        })
     }
 
     /// Runs `command`, and returns all that it printed on stdout. Only its stderr is logged.

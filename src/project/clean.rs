@@ -49,6 +49,7 @@ impl Project {
         }
         if RunDir::all(&self.data_dir).is_empty() {
             git::force_remove(&self.drafts_dir())?;
+            git::force_remove(&self.data_dir.join(git::SCRATCH_DIR))?;
             git::force_remove(&RunDir::durations_dir(&self.data_dir))?;
             if options.force && run.is_none() {
                 // A plan with a shared folder has the project's root for its identity.

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 
 use super::warm::SetupReuse;
 use super::{SetupState, Workspace};
-use crate::event::Failure;
+use crate::event::{Failure, FailureKind};
 use crate::git::PathSet;
 use crate::ids::Oid;
 use crate::plan::WorkspaceSettings;
-use crate::process::{Shell, StepError};
+use crate::process::{CommandPurpose, Shell, StepError};
 
 const SETUP_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -157,12 +157,13 @@ impl Workspace {
             sandbox.policy.open_for_writing(repository.writable());
         }
         for command in commands {
-            shell.run(command, SETUP_TIMEOUT).await.map_err(|error| match error {
-                StepError::Failed(failure) => {
-                    Failure { message: format!("the setup {}", failure.message), ..failure }.into()
-                }
-                stopped => stopped,
-            })?;
+            let outcome = shell.execute(command, CommandPurpose::Action, SETUP_TIMEOUT).await?;
+            if let Some(failure) = outcome.failure {
+                // A kill, most often for lack of memory, says nothing of the commit.
+                let kind = if outcome.was_killed { FailureKind::Killed } else { failure.kind };
+                let message = format!("the setup {}", failure.message);
+                return Err(Failure { kind, message, ..failure }.into());
+            }
         }
         Ok(())
     }

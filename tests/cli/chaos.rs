@@ -113,6 +113,24 @@ fn a_kill_during_the_second_run_of_the_checks_changes_nothing_in_the_result() {
     project.assert_nothing_is_left();
 }
 
+#[test]
+fn an_old_check_that_is_killed_is_not_taken_for_one_that_fails() {
+    let project = project();
+    let dies_once = "if mkdir $NOTES/killed; then kill -9 $$; fi";
+    project.commit("check.sh", &format!("grep -qx good join.txt || exit 1\n{dies_once}\n"));
+    let output = project.run(&["--json"]).expect(0);
+    assert!(project.notes.join("killed").exists() && output.events("checks_changed").is_empty());
+}
+
+#[test]
+fn a_setup_that_is_killed_pauses_the_run_and_fails_no_task() {
+    let project = Project::new();
+    project
+        .plan("tasks.a.run = 'touch a'\nworkspace.setup = '! mkdir $NOTES/killed || kill -9 $$'");
+    project.run(&[]).expect(3).says("the setup");
+    project.orchestrate(&["resume", "r"]).expect(0);
+}
+
 fn round(seed: u64, events: usize, expected_tree: &str) {
     let mut rng = Rng::with_seed(seed);
     let victims = [Victim::Orchestrator, Victim::Agent, Victim::Orchestrator, Victim::Supervisor];
