@@ -35,8 +35,13 @@ fn common_calls(reader: &str) -> Value {
     ])
 }
 
-fn project_with(tasks: &str, turns: &str, reader: &str, own_calls: Value) -> Project {
-    let project = Project::new();
+fn with_paused_run(
+    project: Project,
+    tasks: &str,
+    turns: &str,
+    reader: &str,
+    own_calls: Value,
+) -> Project {
     let calls = [common_calls(reader), own_calls].map(|it| it.as_array().unwrap().clone());
     project.beside("calls.json", &json!(calls.concat()).to_string());
     project.plan(&format!(
@@ -87,7 +92,8 @@ fn call_as_the_user(project: &Project) -> Output {
 
 #[test]
 fn the_sdk_calls_every_tool_as_the_user() {
-    let tasks = "yes.approve = true\nno.approve = true\ndropped.approve = true\nasks = {}";
+    let tasks = "yes.approve = true\nno.approve = true\ndropped.approve = true\nasks = {}
+        reviewed.review = 'user'";
     let turns = "[[turn]]\nwhen = 'SQLite'\nsteps = [{ shell = 'touch asks.txt' }]
         [[turn]]\ntask = 'asks'\nsteps = [{ say = 'BLOCKED: Which database?' }]";
     let calls = json!([
@@ -95,11 +101,13 @@ fn the_sdk_calls_every_tool_as_the_user() {
         ["mail_init", {"run": "r", "members": ["bot"]}],
         ["mail_summary", {}],
         ["runs", {}],
+        ["log", {}],
         ["events", {"limit": 1}],
         ["attention", {}],
         ["results", {}],
         ["approve", {"task": "yes"}],
         ["deny", {"task": "no"}],
+        ["request_changes", {"task": "reviewed", "message": "Shorter"}],
         ["cancel", {"task": "dropped"}],
         ["retry", {"task": "dropped"}],
         ["cancel", {"task": "dropped"}],
@@ -107,20 +115,30 @@ fn the_sdk_calls_every_tool_as_the_user() {
         ["signal", {"name": "x"}],
         ["run_resume", {"run": "r"}],
         ["run_start", {"id": "s", "plan": "../second.toml"}],
+        ["run_rebase", {"run": "behind"}],
+        ["run_reload", {"run": "edited"}],
     ]);
-    let project = project_with(tasks, turns, "user", calls);
+    let project = Project::new();
+    project.beside("second.toml", "tasks.t.run = 'false'");
+    project.orchestrate(&["run", "../second.toml", "--id", "edited"]).expect(1);
     project.beside("second.toml", "tasks.t.run = 'touch t.txt'");
+    project.orchestrate(&["run", "../second.toml", "--id", "behind"]).expect(0);
+    project.commit("newer.txt", "");
+    let project = with_paused_run(project, tasks, turns, "user", calls);
     let results = json_lines(&call_as_the_user(&project).expect(0).stdout).remove(0);
     assert_common_results(&results, "user");
     assert_contains(&results["mail_summary"]["members"], "bot");
-    assert_eq!(results["runs"]["runs"][0]["id"], "r");
+    assert_eq!(results["runs"]["runs"][2]["id"], "r");
     assert_eq!(results["events"]["events"][0]["type"], "run_started");
     assert_contains(&results["attention"], "Which database?");
     assert_contains(&results["results"], "done.txt");
 
-    // Both go on, though the server has ended.
-    project.orchestrate(&["attach", "s"]).expect(0);
-    project.orchestrate(&["attach", "r"]).expect(1);
+    // All go on, though the server has ended.
+    for (run, exit_code) in [("s", 0), ("behind", 0), ("edited", 0), ("r", 3)] {
+        project.orchestrate(&["attach", run]).expect(exit_code);
+    }
+    assert_contains(project.git(&["ls-tree", "orchestrate/behind"]), "newer.txt");
+    assert_contains(&project.prompts("reviewed")[1], "Shorter");
     let states =
         ["yes", "no", "dropped", "asks", "idle"].map(|it| project.task(it)["status"].take());
     assert_eq!(states, ["done", "failed", "cancelled", "done", "done"]);
@@ -140,7 +158,13 @@ fn the_sdk_calls_every_tool_as_a_task() {
         ["broadcast", {"text": "To all"}],
         ["receipt", {"summary": "Called them", "open_questions": ["More?"]}],
     ]);
-    let project = project_with("caller = { approve = true, retries = 0 }", &turns, "caller", calls);
+    let project = with_paused_run(
+        Project::new(),
+        "caller = { approve = true, retries = 0 }",
+        &turns,
+        "caller",
+        calls,
+    );
     project.orchestrate(&["approve", "r", "caller"]).expect(0);
     project.orchestrate(&["resume", "r"]).expect(3);
     assert_eq!(project.note("errors"), [""; 0]);
