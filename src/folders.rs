@@ -1,9 +1,9 @@
-//! Creates folders, with errors that name them.
+//! Creates folders, with errors that name them, and lists them.
 
 use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Creates `folder` if it is missing, and the folders between it and `existing`, which must be there. This is for
 /// folders inside a project: after a move, creating all that are missing would bring its old place back.
@@ -24,4 +24,9 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     created.map_err(|error| {
         io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
     })
+}
+
+/// The paths in `folder`, in no order. A folder that cannot be read has none.
+pub fn list_folder(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -30,7 +30,7 @@ use anyhow::{Context, Result};
 
 use super::paths::{PathSet, pathspecs};
 use super::{GitCommand, ObjectDatabase, Repo, force_remove};
-use crate::folders::create_private_dir;
+use crate::folders::{create_private_dir, list_folder};
 use crate::ids::{Oid, RunId, short_hash};
 use file_marks::FileMarks;
 use file_system::FileSystemFeatures;
@@ -144,7 +144,7 @@ impl Worktree {
                 .then(|| Some(parent.join(path.file_name()?)))?
         });
         let mut paths: Vec<_> =
-            entries(parent).map(|path| path.with_extension("")).chain(registered).collect();
+            list_folder(parent).map(|path| path.with_extension("")).chain(registered).collect();
         paths.retain(|path| {
             path.file_name().is_some_and(|name| name.as_bytes().starts_with(NAME_PREFIX.as_bytes()))
         });
@@ -223,7 +223,7 @@ impl Worktree {
             self.path.clone(),
             self.cache_dir(),
             self.tools_dir(),
-            self.state_file("stored"),
+            self.stored_dir(),
             self.state_file("index"),
             self.state_file("index.lock"),
             self.state_file("ignore"),
@@ -299,13 +299,9 @@ impl Worktree {
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
 /// Where git says that the repository's linked worktrees are.
 fn registered_paths(repo: &Repo) -> impl Iterator<Item = PathBuf> {
-    entries(&repo.common_dir().join("worktrees")).filter_map(|git_dir| {
+    list_folder(&repo.common_dir().join("worktrees")).filter_map(|git_dir| {
         Some(
             Path::new(fs::read_to_string(git_dir.join("gitdir")).ok()?.trim_end()).parent()?.into(),
         )

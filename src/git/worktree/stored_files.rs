@@ -17,7 +17,7 @@ impl Worktree {
     /// Moves the files into a new folder beside the worktree, and returns its path. Unless the caller moves that
     /// folder away, [`Self::remove`] removes it too.
     pub fn move_files_out(&self) -> Result<PathBuf> {
-        let stored = self.state_file("stored");
+        let stored = self.stored_dir();
         fs_err::create_dir(&stored)?;
         force_remove(&self.path.join(".git"))?;
         fs_err::rename(&self.path, stored.join(FILES))?;
@@ -30,7 +30,7 @@ impl Worktree {
     pub fn claim_stored(repo: &Repo, path: &Path, stored: &Path, owner: &RunId) -> Option<Self> {
         let worktree = Self::open(repo, path);
         worktree.claim(owner).ok()?;
-        if std::fs::rename(stored, worktree.state_file("stored")).is_err() {
+        if std::fs::rename(stored, worktree.stored_dir()).is_err() {
             let _ = force_remove(&worktree.state_file("owner"));
             return None;
         }

@@ -3,7 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::{file_name, list_folder};
+use super::paths::file_name;
+use crate::folders::list_folder;
 
 pub fn is_environment(folder: &Path) -> bool {
     matches!(file_name(folder), "node_modules" | "__pypackages__")

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::all_checkouts::AllCheckouts;
 use super::checkout::UntrackedPaths;
-use super::paths::{absolute_paths, file_name, list_folder};
+use super::paths::{absolute_paths, file_name};
 use super::routes::CheckoutRoute;
 use super::search_paths;
+use crate::folders::list_folder;
 use crate::process::{CANNOT_ISOLATE, CheckoutView, Isolation};
 use crate::text;
 

@@ -1,12 +1,6 @@
 //! Small helpers for paths and folders, which the rest of `isolation` shares.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-
-/// The entries of a folder, or none if it cannot be read.
-pub fn list_folder(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
-}
 
 /// A path's last component, or an empty string if that is not UTF-8.
 pub fn file_name(path: &Path) -> &str {

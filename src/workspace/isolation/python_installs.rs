@@ -7,8 +7,9 @@ use std::{env, fs};
 
 use super::checkout::{UserCheckout, locate};
 use super::dependency_folders::is_python_environment;
-use super::paths::{file_name, list_folder};
+use super::paths::file_name;
 use crate::config::home_dir;
+use crate::folders::list_folder;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::checkout::{UntrackedPaths, UserCheckout};
-use super::paths::{file_name, list_folder};
+use super::paths::file_name;
 use super::python_installs::PythonInstall;
+use crate::folders::list_folder;
 
 /// A way from a worktree to a checkout's files. Its paths are relative to the worktree and the checkout.
 pub enum CheckoutRoute {

@@ -7,8 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::checkout::{UserCheckout, VERSION_FILES};
-use super::paths::{file_name, list_folder};
+use super::paths::file_name;
 use super::python_installs::PythonInstall;
+use crate::folders::list_folder;
 use crate::ids::Oid;
 use crate::workspace::Workspace;
 

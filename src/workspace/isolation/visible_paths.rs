@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::checkout::{UntrackedPaths, UserCheckout};
 use super::dependency_folders::{is_environment, is_python_environment};
-use super::paths::list_folder;
 use super::search_paths::IMPORT_VARIABLES;
 use crate::config::home_dir;
+use crate::folders::list_folder;
 use crate::process::{LaunchSpec, installed_program};
 
 /// These variables say where the user's shell was or where it builds, and not what a check needs.

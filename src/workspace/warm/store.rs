@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::{self, Usage};
 use super::{Reuse, SetupRecord};
-use crate::folders::create_private_dir;
+use crate::folders::{create_private_dir, list_folder};
 use crate::git::force_remove;
 use crate::text;
 
@@ -63,7 +63,7 @@ impl WarmStore {
     }
 
     fn all(root: &Path) -> Vec<Self> {
-        entries(root).map(|worktrees| Self::of(&worktrees)).collect()
+        list_folder(root).map(|worktrees| Self::of(&worktrees)).collect()
     }
 
     /// Moves the folder `stored` into the store, under the `name` of its worktree.
@@ -105,7 +105,7 @@ impl WarmStore {
 
     /// Removes every workspace, and the project's folder if that leaves it empty.
     pub fn remove(&self) -> io::Result<()> {
-        entries(&self.0).try_for_each(|folder| remove(&folder))?;
+        list_folder(&self.0).try_for_each(|folder| remove(&folder))?;
         let _ = self.0.ancestors().take(2).try_for_each(fs::remove_dir);
         Ok(())
     }
@@ -113,7 +113,7 @@ impl WarmStore {
     /// Removes workspaces until those of all the projects in `root` are within the limits.
     pub fn enforce_limits(root: &Path) -> io::Result<()> {
         let mut workspaces = Vec::new();
-        for folder in Self::all(root).iter().flat_map(|store| entries(&store.0)) {
+        for folder in Self::all(root).iter().flat_map(|store| list_folder(&store.0)) {
             match label_of(&folder) {
                 Some(label) => workspaces.push((folder, label)),
                 None => remove(&folder)?,
@@ -133,7 +133,7 @@ impl WarmStore {
     }
 
     fn list(&self) -> impl Iterator<Item = (PathBuf, Label)> + use<> {
-        entries(&self.0).filter_map(|folder| label_of(&folder).map(|label| (folder, label)))
+        list_folder(&self.0).filter_map(|folder| label_of(&folder).map(|label| (folder, label)))
     }
 }
 
@@ -154,10 +154,6 @@ fn remove(folder: &Path) -> io::Result<()> {
 
 fn read_json<T: DeserializeOwned>(file: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(file).ok()?).ok()
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// The disk space that `folder` takes. A file with several links counts in part for each.
