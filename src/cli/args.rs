@@ -22,9 +22,10 @@ use crate::ids::RunId;
 use crate::ops::GraphFormat;
 
 const OVERVIEW: &str = include_str!("overview.txt");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("ORCHESTRATE_COMMIT"), ")");
 
 #[derive(Parser)]
-#[command(version, override_help = OVERVIEW)]
+#[command(version = VERSION, override_help = OVERVIEW)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: CliCommand,
@@ -286,6 +287,9 @@ pub enum CliCommand {
     },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    Man { dir: PathBuf },
     /// Be the bundled ACP agent, which replays a script
     #[command(hide = true)]
     Scripted { script: Option<PathBuf> },

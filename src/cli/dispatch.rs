@@ -175,6 +175,12 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
             print(String::from_utf8_lossy(&script).trim_end());
         }
+        CliCommand::Man { dir } => {
+            fs_err::create_dir_all(&dir).invalid_input()?;
+            clap_mangen::generate_to(Cli::command().about(env!("CARGO_PKG_DESCRIPTION")), &dir)
+                .with_context(|| format!("cannot write the man pages to {}", dir.display()))
+                .invalid_input()?;
+        }
         CliCommand::Scripted { .. } => unreachable!("the agent runs without the runtime"),
     }
     Ok(ExitCode::SUCCESS)

@@ -2,68 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::support::page::Page;
 use crate::support::*;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ONE_TASK: &str = "\n[tasks.only]\nprompt = 'Work.'\n";
-
-struct Page {
-    path: PathBuf,
-    /// All that is outside fenced blocks.
-    prose: String,
-    /// The language and text of each fenced block.
-    blocks: Vec<(String, String)>,
-}
-
-impl Page {
-    fn read(path: impl AsRef<Path>) -> Self {
-        let path = Path::new(ROOT).join(path);
-        let (mut prose, mut blocks) = (String::new(), Vec::new());
-        for (position, part) in fs::read_to_string(&path).unwrap().split("\n```").enumerate() {
-            match part.split_once('\n').filter(|_| position % 2 == 1) {
-                Some((language, text)) => blocks.push((language.into(), format!("{text}\n"))),
-                None => prose += part,
-            }
-        }
-        Self { path, prose, blocks }
-    }
-
-    fn all() -> Vec<Self> {
-        let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap();
-        docs.map(|entry| entry.unwrap().path())
-            .filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-            .chain(["README.md".into()])
-            .map(Self::read)
-            .collect()
-    }
-
-    fn blocks_of(&self, language: &str) -> impl Iterator<Item = &str> {
-        self.blocks.iter().filter(move |block| block.0 == language).map(|block| block.1.as_str())
-    }
-
-    fn inline_code(&self) -> impl Iterator<Item = &str> {
-        self.prose.split('`').skip(1).step_by(2)
-    }
-
-    /// The words that it sets as code.
-    fn terms(&self) -> BTreeSet<&str> {
-        let ends_word = |letter: char| !letter.is_alphanumeric() && !"_-".contains(letter);
-        let code = self.inline_code().chain(self.blocks_of("toml"));
-        code.flat_map(|code| code.split(ends_word)).collect()
-    }
-
-    fn has_anchor(&self, anchor: &str) -> bool {
-        let is_kept = |letter: &char| letter.is_alphanumeric() || " _-".contains(*letter);
-        self.prose.lines().filter(|line| line.starts_with('#')).any(|heading| {
-            let words: String = heading.to_lowercase().chars().filter(is_kept).collect();
-            words.trim().replace(' ', "-") == anchor
-        })
-    }
-}
 
 fn check(project: &Project, plan: &str, agents: &str) -> Output {
     project.plan(plan).beside("agents.toml", agents).orchestrate(&["check", "../plan.toml"])

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::interruptions::*;
+use crate::support::page::Page;
 use crate::support::*;
 
 const APPROVE: &str = "[[turn]]\nwhen = '# Review'\nsteps = [{ say = 'VERDICT: approve' }]\n";
 
-fn example(path: &str) -> PathBuf {
+pub fn example(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(path)
 }
 
 /// A project with the plan of the example `name` beside it, and `tools` on its `PATH`.
-fn project(name: &str, script: &str, tools: &[(&str, &str)]) -> Project {
+pub fn project(name: &str, script: &str, tools: &[(&str, &str)]) -> Project {
     let project = Project::new();
     let plan = fs::read_to_string(example(name).join("plan.toml")).unwrap();
     assert!(plan.lines().count() < 60);
@@ -33,7 +34,7 @@ fn project(name: &str, script: &str, tools: &[(&str, &str)]) -> Project {
     project
 }
 
-fn shell(project: &Project, command: &str) -> Output {
+pub fn shell(project: &Project, command: &str) -> Output {
     let command = format!("PATH=${{PWD%/*}}/bin:$PATH; {command}");
     project.spawn(project.command("sh").args(["-ec", &command])).finish()
 }
@@ -42,48 +43,34 @@ fn run(project: &Project) -> Output {
     shell(project, "orchestrate run ../plan.toml --id r --agents ../agents.toml")
 }
 
-#[test]
-fn the_workflow_migrates_each_file_and_reports_the_one_that_fails() {
-    let convert =
-        r#"test -z "$PUSH_TOKEN" && file=${TASK#*[}; echo "def test(): pass" > "${file%]}""#;
-    let script = turn("convert[tests/test_hard.py]", "", "echo >> tests/test_hard.py")
-        + &format!("[[turn]]\nsteps = [{{ shell = '{convert}' }}]");
-    let project = project("migrate", &script, &[("pytest", "test -z $PUSH_TOKEN")]);
-    for file in ["test_a.py", "api/test_b c.py", "test_hard.py", "helpers.py"] {
-        project.commit(&format!("tests/{file}"), "import unittest\n");
-    }
-    let workflow = fs::read_to_string(example("github-actions.yml")).unwrap();
-    let step = workflow.split_once("run: >-").unwrap().1.split_once("\n\n").unwrap().0;
-    let job = format!(
-        "cp ../plan.toml .; cp ../agents.toml ../script.toml $NOTES
-        export PUSH_TOKEN=made-up-4f9c1a77
-        RUNNER_TEMP=$NOTES GITHUB_STEP_SUMMARY=$NOTES/summary; {}",
-        step.replace('\n', " ")
-    );
-    shell(&project, &job).expect(1).says("2 of 3 tasks done");
-    let pushed = project.git(&["-C", "../origin", "grep", "-l", "def test", "orchestrate/migrate"]);
-    assert_eq!(pushed.lines().count(), 2);
-    assert_contains(project.note("junit.xml").concat(), "1:import unittest");
-    assert_eq!(project.note("summary")[0], "# migrate: failed");
+/// Follows a recipe in the checkout, with the scripted agents and the fake tools.
+fn follow(project: &Project, recipe: &str) -> Output {
+    project.sh("cp ../plan.toml ../agents.toml ../script.toml .");
+    let mut bash = project.command("bash");
+    bash.env("PATH", format!("{}/bin:{}", project.top.display(), std::env::var("PATH").unwrap()));
+    Page::read(format!("docs/recipes/{recipe}.md")).follow(project, bash)
 }
 
 #[test]
-fn the_workflow_gives_git_its_token_without_storing_it() {
-    let project = project("migrate", "", &[]);
-    let workflow = fs::read_to_string(example("github-actions.yml")).unwrap();
-    assert_contains(&workflow, "persist-credentials: false");
-    let step = workflow.split_once("name: Configure\n        run: |").unwrap().1;
-    let step = step.split_once("\n\n").unwrap().0;
-    let job = format!(
-        "export RUNNER_TEMP=$NOTES PUSH_TOKEN=made-up-4f9c1a77; {step}
-        echo url=https://forge.test | git credential fill"
-    );
-    shell(&project, &job).expect(0).says("password=made-up-4f9c1a77");
-    assert_eq!(project.sh("grep -rl made-up-4f9c1a77 . ~ $NOTES || true"), "");
-    let agents: toml::Table = project.note("agents.toml").join("\n").parse().unwrap();
-    for agent in ["claude", "codex"] {
-        assert_eq!(agents["agents"][agent]["sandbox"].as_str(), Some("required"));
+fn the_migration_recipe_tries_three_files_and_then_does_the_rest() {
+    let convert = r#"file=${TASK#*[}; echo "def test(): pass" > "${file%]}""#;
+    let script = format!("[[turn]]\nsteps = [{{ shell = '{convert}' }}]");
+    let project = project("migrate", &script, &[("pytest", "true")]);
+    for name in ["a", "b", "c", "d"] {
+        project.commit(&format!("tests/test_{name}.py"), "import unittest\n");
     }
+    follow(&project, "migration").says("3 of 3 tasks done").says("4 of 4 tasks done");
+    assert_eq!(project.git(&["grep", "-l", "def test", "main"]).lines().count(), 4);
+}
+
+#[test]
+fn the_ci_recipes_command_pushes_the_branch_and_writes_both_reports() {
+    let project = project("migrate", WRITE_OWN_FILE, &[]);
+    project.plan("[tasks.a]\nprompt = 'Work.'\nverify = 'true'");
+    follow(&project, "ci");
+    assert_contains(project.git(&["-C", "../origin", "branch"]), "orchestrate/migrate");
+    assert_contains(project.sh("cat junit.xml"), "<testcase name=\"a\"");
+    assert_contains(project.sh("cat summary.md"), "done");
 }
 
 #[test]
@@ -132,8 +119,12 @@ fn each_issue_whose_fix_is_proved_gets_one_pull_request() {
         {"number": 9, "title": "Not a bug", "body": "{{item}}"},
     ]);
     project.commit("tests/old.sh", "true").beside("notes/issues", &issues.to_string());
-    run(&project).expect(1).says("passes without the fix");
-    run(&project).expect(0).says("Failed in an earlier round");
+    // The recipe's trial takes only the first issue.
+    follow(&project, "nightly-issues");
+    assert_eq!(project.note("pulls"), ["Fix #7: Crash on start"]);
+    let night = || shell(&project, "orchestrate run plan.toml --remote origin");
+    night().expect(1).says("passes without the fix");
+    night().expect(0).says("Failed in an earlier round");
     let pulls = ["Fix #7: Crash on start", "Fix #8: `$(exit 1)` in \"names\""];
     assert_eq!(sorted(project.note("pulls")), pulls);
     assert_eq!(project.git(&["diff", "--name-only", "main", "fix/issue-8"]), "fixed-8\ntests/8.sh");

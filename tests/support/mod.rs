@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod daemon;
+pub mod page;
 
 use std::fs;
 use std::path::{Path, PathBuf};
