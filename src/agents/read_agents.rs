@@ -40,10 +40,12 @@ pub fn user_agents_file() -> Option<PathBuf> {
 pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
     let mut all = Vec::new();
     let mut permissions = Permissions::default();
+    let mut trusts_project_settings = false;
     let mut file = None;
     if let Some(source) = source {
         let entries = source.parse()?;
-        (all, permissions) = TomlTable::new(source, &entries).read(read_top_level);
+        (all, permissions, trusts_project_settings) =
+            TomlTable::new(source, &entries).read(read_top_level);
         let name = source.path.file_name().unwrap_or_default();
         file = Some((source.folder().join(name), source.text.clone()));
     }
@@ -58,6 +60,7 @@ pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
         all: all.into_iter().map(Arc::new).collect(),
         declared,
         permissions,
+        trusts_project_settings,
         file,
         worker_agents: None,
     })
@@ -72,7 +75,7 @@ pub static AGENTS_SCHEMA: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
+fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions, bool) {
     let servers = read_mcp_servers(top);
     let agents = top.key("agents", "The agents, by name. The first does the tasks that name none.");
     let agents = agents.field(|| {
@@ -89,7 +92,12 @@ fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions) {
         "permissions",
         "Rules for what agents ask to do. `deny` wins over `ask`, and `ask` over `allow`.",
     );
-    (agents, permissions.table(Permissions::read))
+    let permissions = permissions.table(Permissions::read);
+    let trust = top.key(
+        "trust_project_settings",
+        "Whether the project's orchestrate.toml may open the sandbox, and run commands as you.",
+    );
+    (agents, permissions, trust.flag().unwrap_or(false))
 }
 
 fn read_agent(

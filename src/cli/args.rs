@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+use super::commands::check::CheckArgs;
 use super::commands::daemon::{DaemonCommand, ServeArgs};
 
-use super::commands::import::{self, ImportArgs};
-use super::commands::run::{RUN_EXAMPLES, RunArgs};
-use super::commands::sandbox::{self, SandboxArgs};
+use super::commands::import::ImportArgs;
+use super::commands::run::RunArgs;
+use super::commands::sandbox::SandboxArgs;
 use super::commands::team::TeamCommand;
 use super::commands::token::TokenCommand;
 use super::commands::workers::{PairArgs, WorkerArgs, WorkersArgs};
@@ -25,7 +26,7 @@ const OVERVIEW: &str = include_str!("overview.txt");
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("ORCHESTRATE_COMMIT"), ")");
 
 #[derive(Parser)]
-#[command(version = VERSION, override_help = OVERVIEW)]
+#[command(version = VERSION, override_help = OVERVIEW, disable_help_subcommand = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: CliCommand,
@@ -37,7 +38,7 @@ pub enum CliCommand {
     ///
     /// If the plan's latest run is unfinished and HEAD has not moved, that run continues with the
     /// plan as it now reads. Failed and blocked tasks then get fresh attempts.
-    #[command(after_help = RUN_EXAMPLES)]
+    #[command(override_usage = "orchestrate run [OPTIONS] <PLAN|--prompt <TEXT>|--goal <TEXT>>")]
     Run(Box<RunArgs>),
     /// Continue a paused or interrupted run
     Resume {
@@ -76,15 +77,15 @@ pub enum CliCommand {
         #[command(flatten)]
         reports: ReportFlags,
     },
-    /// Write a starter plan.toml and agents.toml for this project
+    /// Work out how this project is installed and tested
+    ///
+    /// It writes those commands to orchestrate.toml, which every run then uses. It also writes an agents.toml and a
+    /// starter plan.toml, and replaces no file.
     Init,
     /// Have an agent read the project and split a goal into a plan that you can edit
-    #[command(
-        after_help = "Example:\n  orchestrate plan \"Add a login page\" && $EDITOR plan.toml && orchestrate run plan.toml"
-    )]
     Plan {
         goal: String,
-        /// A file that does not exist yet, or - for stdout
+        /// A new file, the unedited starter plan of `init`, or - for stdout
         #[arg(short, long, value_name = "FILE", default_value = "plan.toml")]
         output: PathBuf,
         /// The agents that plan, and then do the tasks
@@ -97,17 +98,11 @@ pub enum CliCommand {
         agents: AgentsFileArg,
     },
     /// Write a plan from a task list of Spec Kit, Kiro, Task Master or Beads
-    #[command(after_help = import::EXAMPLES)]
     Import(ImportArgs),
     /// Check a plan and its agents, and show the order of its tasks
-    Check {
-        /// The plan, a TOML file
-        plan: PathBuf,
-        #[command(flatten)]
-        inputs: PlanInputs,
-        #[command(flatten)]
-        nats: Nats,
-    },
+    ///
+    /// With no plan, it checks the project's orchestrate.toml, which is what `run -p` uses.
+    Check(CheckArgs),
     /// List the agents, or install one
     Agents {
         #[command(subcommand)]
@@ -129,7 +124,6 @@ pub enum CliCommand {
         agents: AgentsFileArg,
     },
     /// Show what agents and checks may read, write and reach, or run a command under that policy
-    #[command(after_help = sandbox::EXAMPLES)]
     Sandbox(SandboxArgs),
     /// Show how a run stands
     Status {
@@ -280,7 +274,7 @@ pub enum CliCommand {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Print the JSON schema of plan.toml or agents.toml, for an editor
+    /// Print the JSON schema of a plan, agents.toml or orchestrate.toml, for an editor
     Schema {
         #[arg(default_value = "plan")]
         file: SchemaFile,
@@ -290,6 +284,13 @@ pub enum CliCommand {
     /// Write a man page for each command into a folder
     #[command(hide = true)]
     Man { dir: PathBuf },
+    /// Explain a command, or list them all
+    Help {
+        command: Vec<String>,
+        /// List every command
+        #[arg(long, conflicts_with = "command")]
+        all: bool,
+    },
     /// Be the bundled ACP agent, which replays a script
     #[command(hide = true)]
     Scripted { script: Option<PathBuf> },
@@ -321,23 +322,5 @@ pub enum AgentsAction {
 pub enum SchemaFile {
     Plan,
     Agents,
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use super::*;
-
-    #[test]
-    fn the_overview_lists_every_command() {
-        Cli::command().debug_assert();
-        for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-            assert!(
-                OVERVIEW.contains(&format!("\n  {} ", command.get_name())),
-                "{}",
-                command.get_name()
-            );
-        }
-    }
+    Project,
 }

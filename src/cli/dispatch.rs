@@ -5,13 +5,13 @@ use std::env;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use super::args::{AgentsAction, Cli, CliCommand, SchemaFile};
+use super::args::{AgentsAction, CliCommand, SchemaFile};
 use super::commands::{
-    agents, daemon, decisions, demo, detach, diff, doctor, graph, import, init, plan, run, runs,
-    sandbox, team, token, workers,
+    agents, check, daemon, decisions, demo, detach, diff, doctor, graph, import, init, plan, run,
+    runs, sandbox, team, token, workers,
 };
+use super::help;
 use super::op_output::perform_and_print;
 use super::report_flags;
 use super::shared_args::WithJson;
@@ -45,31 +45,21 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Demo { dir, agent, limits, reports } => {
             return demo::run(dir, agent.as_deref(), limits, &reports).await;
         }
-        CliCommand::Init => init::execute(&project)?,
+        CliCommand::Init => return init::execute(&project).await,
         CliCommand::Plan { goal, output, agent, verify, agents } => {
             let request = PromptRequest {
                 text: &goal,
                 is_goal: true,
                 agents: &agent,
                 verify: &verify,
+                setup: &[],
                 race: false,
                 dir: project.subfolder(),
             };
             return plan::execute(&project, &request, agents.file, &output).await;
         }
         CliCommand::Import(arguments) => import::execute(&project, arguments).await?,
-        CliCommand::Check { plan, inputs, nats } => {
-            let (config, warnings) = setup::check_plan(
-                &project,
-                &plan,
-                inputs.agents.file.as_deref(),
-                &inputs.vars,
-                nats.if_given(),
-            )
-            .await?;
-            print(&report::plan_outline(&config.plan));
-            warnings.iter().for_each(|warning| print_stderr(&report::format_warning(warning)));
-        }
+        CliCommand::Check(arguments) => return check::execute(&project, arguments).await,
         CliCommand::Agents { action: None, json, agents } => {
             agents::list(&project.load_agents(agents.file.as_deref())?, json)
         }
@@ -170,18 +160,21 @@ pub async fn execute(command: CliCommand) -> Result<ExitCode> {
         CliCommand::Schema { file: SchemaFile::Agents } => {
             print(crate::agents::AGENTS_SCHEMA.trim_end())
         }
+        CliCommand::Schema { file: SchemaFile::Project } => print(&crate::plan::settings_schema()),
         CliCommand::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "orchestrate", &mut script);
+            clap_complete::generate(shell, &mut help::command(), "orchestrate", &mut script);
             print(String::from_utf8_lossy(&script).trim_end());
         }
         CliCommand::Man { dir } => {
             fs_err::create_dir_all(&dir).invalid_input()?;
-            clap_mangen::generate_to(Cli::command().about(env!("CARGO_PKG_DESCRIPTION")), &dir)
+            clap_mangen::generate_to(help::command().about(env!("CARGO_PKG_DESCRIPTION")), &dir)
                 .with_context(|| format!("cannot write the man pages to {}", dir.display()))
                 .invalid_input()?;
         }
-        CliCommand::Scripted { .. } => unreachable!("the agent runs without the runtime"),
+        CliCommand::Scripted { .. } | CliCommand::Help { .. } => {
+            unreachable!("these run without the runtime")
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ mod args;
 mod commands;
 mod dispatch;
 mod exit_code;
+mod help;
 mod op_output;
 mod plan_output;
 mod report_flags;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::FromArgMatches;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use args::{Cli, CliCommand};
@@ -41,7 +42,8 @@ pub fn main() -> ExitCode {
         }
         _ => {}
     }
-    let command = match Cli::try_parse() {
+    let command = match help::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it))
+    {
         Ok(cli) => cli.command,
         Err(error) if error.use_stderr() => error.exit(),
         Err(help) => {
@@ -52,6 +54,10 @@ pub fn main() -> ExitCode {
     let shows_runs = command.shows_live_runs();
     let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| match command {
         CliCommand::Scripted { script } => Ok(scripted::serve(script.as_deref()).invalid_input()?),
+        CliCommand::Help { command, all } => {
+            report::print(help::text(&command, all)?.trim_end());
+            Ok(ExitCode::SUCCESS)
+        }
         command => {
             start_logging();
             process::open_files::raise_limit();

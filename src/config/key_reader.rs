@@ -155,11 +155,20 @@ impl<'a> KeyReader<'_, 'a> {
 
     /// Reads a table with `read`, and reports its unknown keys. Leaving it out is the same as leaving it empty.
     pub fn table<T>(self, read: impl Fn(&mut TomlTable<'_>) -> T) -> T {
+        self.table_over(None, read)
+    }
+
+    /// Like [`Self::table`], but a key that the table lacks is taken from `base`.
+    pub fn table_over<T>(
+        self,
+        base: Option<TomlTable<'a>>,
+        read: impl Fn(&mut TomlTable<'_>) -> T,
+    ) -> T {
         let source = self.table.source();
         let field = self.field(|| table_schema(&read));
         let empty = toml::de::DeTable::new();
         let table = field.and_then(|field| field.table());
-        table.unwrap_or_else(|| TomlTable::new(source, &empty)).read(read)
+        table.unwrap_or_else(|| TomlTable::new(source, &empty)).over(base).read(read)
     }
 }
 

@@ -14,6 +14,8 @@ use crate::text;
 pub struct TomlTable<'a> {
     source: &'a ConfigFile,
     entries: &'a DeTable<'a>,
+    /// The table of another file that supplies the keys which this one lacks.
+    base: Option<Box<Self>>,
     /// Every key that was asked for; the others are unknown.
     known: Vec<&'static str>,
     /// The schema of each key that was asked for. Only [`table_schema`] collects them.
@@ -39,7 +41,22 @@ pub struct TomlString<'a> {
 
 impl<'a> TomlTable<'a> {
     pub fn new(source: &'a ConfigFile, entries: &'a DeTable<'a>) -> Self {
-        Self { source, entries, known: Vec::new(), key_schemas: None }
+        Self { source, entries, base: None, known: Vec::new(), key_schemas: None }
+    }
+
+    /// This table, with the keys that it lacks taken from `base`. A problem is reported in the file that has the key.
+    pub(super) fn over(self, base: Option<Self>) -> Self {
+        Self { base: base.map(Box::new), ..self }
+    }
+
+    /// The table that supplies the keys which this one lacks.
+    pub fn base(&mut self) -> Option<&mut Self> {
+        self.base.as_deref_mut()
+    }
+
+    /// Whether the value of `key` comes from the [`Self::base`].
+    pub fn inherits(&self, key: &str) -> bool {
+        self.find(key).is_some_and(|field| !std::ptr::eq(field.source, self.source))
     }
 
     pub fn source(&self) -> &'a ConfigFile {
@@ -55,7 +72,7 @@ impl<'a> TomlTable<'a> {
 
     /// Looks at a key without making it a known one. To read a key, use [`Self::key`].
     pub fn find(&self, key: &str) -> Option<TomlField<'a>> {
-        self.fields().find(|field| field.key == key)
+        self.fields().find(|field| field.key == key).or_else(|| self.base.as_ref()?.find(key))
     }
 
     pub(super) fn declare(&mut self, key: &'static str, schema: impl FnOnce() -> Value) {
@@ -88,7 +105,9 @@ impl<'a> TomlTable<'a> {
 
     /// Reports every key that the reader did not ask for as unknown.
     pub fn report_unknown_keys(self) {
-        for field in self.fields().filter(|field| !self.known.contains(&field.key)) {
+        let inherited = self.base.iter().flat_map(|base| base.fields());
+        for field in self.fields().chain(inherited).filter(|field| !self.known.contains(&field.key))
+        {
             let hint = suggest(field.key, "keys here", self.known.iter().copied());
             field.name().reject(format!("unknown key `{}`", field.key), hint);
         }

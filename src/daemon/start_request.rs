@@ -24,7 +24,7 @@ const NO_PLAN: &str = "With no plan file";
 #[derive(Args, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[command(about = None, long_about = None)]
-#[command(group = ArgGroup::new("work").required(true).args(["plan", "prompt", "goal"]))]
+#[command(group = ArgGroup::new("work").args(["plan", "prompt", "goal"]))]
 pub struct StartRun {
     /// A plan file in the project
     #[arg(help = "The plan, a TOML file")]
@@ -78,9 +78,13 @@ pub struct StartRun {
     pub agent: Vec<String>,
     /// For a prompt or goal: commands that must pass
     #[arg(long, value_name = "COMMAND", conflicts_with = "plan")]
-    #[arg(help_heading = NO_PLAN, help = "A command that must pass")]
+    #[arg(help_heading = NO_PLAN, help = "A command that must pass [default: `verify` in orchestrate.toml]")]
     pub verify: Vec<String>,
-    /// For a prompt or goal: the folder that its commands run in [default: the project's root]
+    /// For a prompt or goal: commands that prepare each worktree
+    #[arg(long, value_name = "COMMAND", conflicts_with = "plan")]
+    #[arg(help_heading = NO_PLAN, help = "A command that prepares each worktree [default: `setup` in orchestrate.toml]")]
+    pub setup: Vec<String>,
+    /// For a prompt or goal: the folder that these commands run in [default: the project's root]
     #[arg(skip)]
     pub dir: Option<String>,
     #[arg(long, conflicts_with = "plan", requires = "agent")]

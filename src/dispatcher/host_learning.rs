@@ -1,17 +1,14 @@
 //! On a project's first run, learns which network hosts its setup and checks reach, so that the sandbox can allow them.
 //! The event loop starts this in the background, beside the first turns.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 
 use super::Dispatcher;
 use crate::checks::Checker;
 use crate::event::Event;
-use crate::plan::{Check, Reviewer, Task, TaskParent, TaskSpec, WriteScope};
+use crate::plan::WriteScope;
 use crate::process::{Log, StepError};
 use crate::sandbox::ProcessRole;
-use crate::schedule::Schedule;
 
 /// How many checks are run early. The hosts of any further check are learned when it is first refused one.
 const MAX_EARLY_CHECKS: usize = 8;
@@ -51,7 +48,8 @@ impl Dispatcher<'_> {
         {
             return;
         }
-        let checks = early_checks(schedule);
+        let mut checks = plan.checks_safe_on_base(schedule.entries().map(|entry| &*entry.task));
+        checks.truncate(MAX_EARLY_CHECKS);
         let (origin, base) = (self.journal.origin().clone(), schedule.working_base().cloned());
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
@@ -82,42 +80,4 @@ impl Dispatcher<'_> {
             drop(learning);
         });
     }
-}
-
-/// The user's checks that are safe to run early. That excludes the checks of a task that waits for a person, a signal
-/// or a lock, or comes after one that does. Of a group, only one item's checks are taken.
-fn early_checks(schedule: &Schedule) -> Vec<Check> {
-    let (mut held, mut held_checks, mut groups) = (HashSet::new(), HashSet::new(), HashSet::new());
-    let mut holds_others = HashSet::new();
-    let mut checks = Vec::new();
-    for task in schedule.entries().map(|entry| &*entry.task) {
-        let parent = task.parent.as_ref().map(TaskParent::task);
-        let waits = task.gates.approve
-            || !task.gates.wait_for.is_empty()
-            || !task.gates.locks.is_empty()
-            || task.is_unconfined()
-            || task.spec.needs.iter().any(|need| holds_others.contains(need))
-            || parent.is_some_and(|parent| held.contains(parent));
-        if waits || task.gates.review == Some(Reviewer::User) {
-            holds_others.insert(&task.id);
-        }
-        if waits {
-            held.insert(&task.id);
-            held_checks.extend(task.check_keys());
-        } else if task.for_each.is_none()
-            && task.parent_group().is_none_or(|group| groups.insert(group))
-        {
-            let of_parts = Task {
-                spec: TaskSpec { verify: task.verify_of_parts().into(), ..task.spec.clone() },
-                ..task.clone()
-            };
-            checks.extend(of_parts.checks().chain(task.checks()));
-        }
-    }
-    let merge = &schedule.plan().merge;
-    let last = merge.r#final.iter().filter(|_| holds_others.is_empty());
-    checks.extend(merge.checks(merge.verify.iter().chain(last).flatten()));
-    checks.retain(|check| check.is_from_user && held_checks.insert(check.key()));
-    checks.truncate(MAX_EARLY_CHECKS);
-    checks
 }

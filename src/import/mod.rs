@@ -83,7 +83,7 @@ pub async fn import(project: &Project, request: &ImportRequest<'_>) -> Result<Im
     let settings = PlanSettings {
         name: &specs::plan_name(project, &file, format, &list),
         verify,
-        dir: project.subfolder(),
+        dir: project.check_source(request.verify).dir(project.subfolder()),
         specs: &specs,
         warnings: &warnings,
     };

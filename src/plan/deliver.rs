@@ -71,9 +71,15 @@ pub(super) fn read_deliver(
 ) -> DeliverSettings {
     // A plan whose tasks could not be read gets no further error for its items.
     let has_items = tasks.is_empty() || tasks.iter().any(|task| task.for_each.is_some());
+    // The project's settings are for plans with items and without.
+    let of_project: Vec<_> = ["branch", "on_task", "on_fail", "on_wait", "feedback"]
+        .into_iter()
+        .filter(|key| table.inherits(key))
+        .collect();
+    let allows_item = |key: &str| has_items || of_project.contains(&key);
     let command = |key: &str, text: &str| {
         let template = not_blank(key, text)?;
-        if has_items && mentions_item(&template) {
+        if allows_item(key) && mentions_item(&template) {
             values.command_allowing_no_item(&template)?;
             Ok(DeliverCommand::ForItem { template })
         } else {
@@ -85,7 +91,13 @@ pub(super) fn read_deliver(
         .choice_or(DeliverBranches::One);
     let per_task = branches == DeliverBranches::PerTask;
     let branch = table.key("branch", "A template for the name of a task's own branch.").text();
+    // A plan that goes back to one branch has no use for the project's names.
+    let is_unused = !per_task
+        && table.inherits("branch")
+        && !table.inherits("branches")
+        && table.find("branches").is_some();
     let branch = branch
+        .filter(|_| !is_unused)
         .and_then(|text| text.parse(|template| read_branch(template, values, per_task, has_items)));
     let mut commands = |key: &'static str, description| {
         table.key(key, description).list(|text| command(key, text)).unwrap_or_default()

@@ -1,8 +1,9 @@
-//! Loads a plan together with its agents file. Every command that starts, resumes or validates a plan calls it.
+//! Loads a plan together with the project's settings and its agents file. Every command that starts, resumes or validates a plan calls it.
 
 use std::path::{Path, PathBuf};
 
 use super::definition::Plan;
+use super::project_settings::read_settings_file;
 use super::read_plan::read_plan;
 use crate::agents::{AgentRegistry, WorkerAgents, find_agents_file, read_agents};
 use crate::config::{ConfigFile, Diagnostics};
@@ -14,8 +15,8 @@ pub struct LoadedPlan {
     pub agents: AgentRegistry,
 }
 
-/// Reads a plan and its agents file, and reports the problems of both at once. Without `agents_file`, it uses
-/// [`find_agents_file`]. `root` is the project root.
+/// Reads a plan, the project's settings and the agents file, and reports the problems of all at once. Without
+/// `agents_file`, it uses [`find_agents_file`]. `root` is the project root.
 pub fn load_plan(
     plan_file: &Path,
     agents_file: Option<&Path>,
@@ -23,8 +24,36 @@ pub fn load_plan(
     root: &Path,
     offered: Option<WorkerAgents>,
 ) -> anyhow::Result<LoadedPlan> {
-    let plan_source = ConfigFile::read(plan_file)?;
-    let agents_file = agents_file.map(Path::to_owned).or_else(|| find_agents_file(plan_file, root));
+    anyhow::ensure!(
+        !matches!(plan_file.try_exists(), Ok(false)),
+        "cannot read {}: there is no such file\n\
+         hint: name a plan file, or write one with `orchestrate init`. To run one prompt: orchestrate run -p TEXT",
+        plan_file.display()
+    );
+    let loaded = load_source(ConfigFile::read(plan_file)?, agents_file, vars, root, offered)?;
+    Ok(LoadedPlan { plan_file: fs_err::canonicalize(plan_file)?, ..loaded })
+}
+
+/// Like [`load_plan`], for a plan that has one prompt and takes all else from the project's settings.
+pub fn load_settings_alone(
+    agents_file: Option<&Path>,
+    vars: &[(String, String)],
+    root: &Path,
+    offered: Option<WorkerAgents>,
+) -> anyhow::Result<LoadedPlan> {
+    let plan = ConfigFile::new(&root.join("run -p"), "tasks.task.prompt = 'TEXT'".into());
+    load_source(plan, agents_file, vars, root, offered)
+}
+
+fn load_source(
+    plan_source: ConfigFile,
+    agents_file: Option<&Path>,
+    vars: &[(String, String)],
+    root: &Path,
+    offered: Option<WorkerAgents>,
+) -> anyhow::Result<LoadedPlan> {
+    let agents_file =
+        agents_file.map(Path::to_owned).or_else(|| find_agents_file(&plan_source.path, root));
     let agents_source = agents_file.as_deref().map(ConfigFile::read).transpose()?;
 
     let mut agents = read_agents(agents_source.as_ref());
@@ -32,17 +61,19 @@ pub fn load_plan(
         .iter_mut()
         .zip(offered)
         .for_each(|(agents, offered)| agents.allow_worker_agents(offered));
-    let plan = read_plan(&plan_source, agents.as_ref(), vars);
-    Diagnostics::check(agents_source.iter().chain([&plan_source]))?;
+    let is_trusted = agents.as_ref().is_some_and(|agents| agents.trusts_project_settings);
+    let settings = read_settings_file(root, is_trusted)?;
+    let plan = read_plan(&plan_source, settings.as_ref(), agents.as_ref(), vars);
+    Diagnostics::check(agents_source.iter().chain(&settings).chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
-    Ok(LoadedPlan { plan, plan_file: fs_err::canonicalize(plan_file)?, agents })
+    Ok(LoadedPlan { plan, plan_file: plan_source.path, agents })
 }
 
 /// Reads a plan that is in no file, and does not check the names of its agents.
 #[cfg(any(test, feature = "fuzz"))]
 pub fn plan_from_text(toml: &str) -> Result<Plan, Diagnostics> {
     let source = ConfigFile::new("plan.toml".as_ref(), toml.into());
-    let plan = read_plan(&source, None, &[]);
+    let plan = read_plan(&source, None, None, &[]);
     Diagnostics::check([&source])?;
     Ok(plan.expect("a file that cannot be read has a diagnostic"))
 }

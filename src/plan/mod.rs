@@ -2,6 +2,7 @@
 //! `definition` and `task` for the types, which nearly every module above this one uses. `task_keys` is the table of a
 //! task's keys.
 
+mod base_checks;
 mod branch_names;
 mod check;
 mod definition;
@@ -16,6 +17,7 @@ mod needs_order;
 mod per_agent;
 mod planner_reply;
 mod project_paths;
+mod project_settings;
 mod prompt_text;
 mod read_first;
 mod read_plan;
@@ -40,18 +42,16 @@ pub use for_each::{group_listing_dir, group_signals, item_id, item_tasks, parse_
 pub use item_needs::drop_unlisted_needs;
 #[cfg(any(test, feature = "fuzz"))]
 pub use load::plan_from_text;
-pub use load::{LoadedPlan, load_plan};
+pub use load::{LoadedPlan, load_plan, load_settings_alone};
 pub use needs_order::{NeedsOrder, format_cycle};
 pub use planner_reply::read_planner_reply;
+pub use project_settings::SETTINGS_FILE;
 pub use read_first::missing_read_first_paths;
-pub use read_plan::{PLAN_SCHEMA, key_that_needs_git};
+pub use read_plan::{PLAN_SCHEMA, key_that_needs_git, settings_schema};
 pub use spend_limit::SpendLimit;
+pub use task::{ChangesPolicy, ItemSource, ProveSettings, Task, TaskAction, TaskParent, TaskParts};
 #[cfg(test)]
-pub use task::ForEach;
-pub use task::{
-    ChangesPolicy, ItemSource, ProveSettings, Reviewer, Task, TaskAction, TaskParent, TaskParts,
-    TaskSpec,
-};
+pub use task::{ForEach, Reviewer};
 #[cfg(any(test, feature = "fuzz"))]
 pub use template::TemplateValues;
 pub use template::escape_placeholders;

@@ -1,6 +1,6 @@
 //! Reads the top-level keys of `plan.toml` and its tables `[vars]`, `[merge]`, `[workspace]`, `[budget]`,
 //! `[planner]` and `[permissions]`. `load` calls it, and it leaves the keys of tasks to `read_task`, and
-//! `[deliver]` to `deliver`.
+//! `[deliver]` to `deliver`. What the plan leaves out is taken from the project's `orchestrate.toml`.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -14,6 +14,7 @@ use super::definition::{Budget, MergeSettings, Plan, WorkspaceSettings};
 use super::deliver::read_deliver;
 use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
+use super::project_settings::{KEYS_OF_ONE_TASK, ProjectSettings, SETTINGS_FILE, SETTINGS_TABLES};
 use super::read_task::{WrittenTask, draft_task, read_tasks};
 use super::spend_limit::SpendLimit;
 use super::task::{Task, TaskAction};
@@ -21,7 +22,8 @@ use super::task_order::sort_by_needs;
 use super::template::{TemplateValues, as_text};
 use crate::agents::{AgentRegistry, PermissionRule, RuleList};
 use crate::config::{
-    ConfigFile, KeyReader, TomlTable, file_schema, list_schema, not_blank, read_access,
+    Access, ConfigFile, KeyReader, TomlField, TomlTable, file_schema, list_schema, not_blank,
+    read_access,
 };
 use crate::ids::AgentName;
 
@@ -56,22 +58,41 @@ enum WorkspaceMode {
 /// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read_plan(
     source: &ConfigFile,
+    settings: Option<&ConfigFile>,
     agents: Option<&AgentRegistry>,
     cli_vars: &[(String, String)],
 ) -> Option<Plan> {
-    let entries = source.parse()?;
-    Some(TomlTable::new(source, &entries).read(|top| read_top_level(top, agents, cli_vars)))
+    let parsed = settings.and_then(|file| Some((file, file.parse()?)));
+    let settings = parsed.as_ref().map(|(file, entries)| ProjectSettings::new(file, entries));
+    let (settings, entries) = (settings.unwrap_or_default(), source.parse()?);
+    let top = TomlTable::new(source, &entries);
+    Some(top.read(|top| read_top_level(top, &settings, agents, cli_vars)))
 }
 
 /// The JSON Schema of `plan.toml`, for editors.
 pub static PLAN_SCHEMA: LazyLock<String> = LazyLock::new(|| {
     file_schema("plan.toml", "The tasks of an orchestrate run.", |top| {
-        read_top_level(top, None, &[])
+        read_top_level(top, &ProjectSettings::default(), None, &[])
     })
 });
 
-fn read_top_level(
-    top: &mut TomlTable,
+/// The JSON Schema of `orchestrate.toml`, which is a part of that of a plan.
+pub fn settings_schema() -> String {
+    let mut schema: serde_json::Value = PLAN_SCHEMA.parse().expect("it was written as JSON");
+    schema["title"] = SETTINGS_FILE.into();
+    schema["description"] = "The settings that every plan of a project starts from.".into();
+    if let Some(tables) = schema["properties"].as_object_mut() {
+        tables.retain(|name, _| SETTINGS_TABLES.contains(&name.as_str()));
+    }
+    if let Some(keys) = schema["properties"]["defaults"]["properties"].as_object_mut() {
+        keys.retain(|name, _| !KEYS_OF_ONE_TASK.contains(&name.as_str()));
+    }
+    format!("{schema:#}")
+}
+
+fn read_top_level<'a>(
+    top: &mut TomlTable<'a>,
+    settings: &ProjectSettings<'a>,
     agents: Option<&AgentRegistry>,
     cli_vars: &[(String, String)],
 ) -> Plan {
@@ -99,16 +120,8 @@ fn read_top_level(
     let defaults_field = top
         .key("defaults", "Task keys that hold for every task.")
         .field(|| WrittenTask::schema(&context));
-    let mut defaults = match defaults_field.as_ref().and_then(|field| field.table()) {
-        Some(table) => table.read(|table| WrittenTask::read(table, &context)),
-        None => WrittenTask::with_action(None),
-    };
-    if let Some(agents) = agents {
-        defaults.fall_back_on(agents.default_agent());
-    }
-    if let Some(field) = &defaults_field {
-        defaults.bind_choices(&field.name());
-    }
+    let project_defaults = read_defaults(settings.field("defaults"), None, &context);
+    let defaults = read_defaults(defaults_field.as_ref(), Some(&project_defaults), &context);
     let mut tasks = read_tasks(top, &defaults, &context).unwrap_or_else(|| {
         let Some(goal) = &goal else {
             let hint = r#"add [tasks.first] with prompt = "…", or a `goal` for a planner to split"#;
@@ -124,8 +137,9 @@ fn read_top_level(
         Arc::make_mut(task).for_each.iter_mut().for_each(|for_each| for_each.allow_empty = true);
     }
     let defaults = defaults.for_queued_tasks(&context).inspect_err(|message| {
+        let place = defaults_field.as_ref().or(settings.field("defaults"));
         // A task that takes the bad default has reported it already.
-        if let Some(field) = defaults_field.filter(|_| !source.has_reported(message)) {
+        if let Some(field) = place.filter(|_| !source.has_reported(message)) {
             field.name().reject(message, None);
         }
     });
@@ -142,16 +156,16 @@ fn read_top_level(
         defaults: defaults.ok().map(Arc::new),
         merge: top
             .key("merge", "The checks of the run's branch.")
-            .table(|table| read_merge(table, values, &default_tests)),
+            .table_over(settings.table("merge"), |table| read_merge(table, values, &default_tests)),
         workspace: top
             .key("workspace", "Where tasks work.")
-            .table(|table| read_workspace(table, values)),
+            .table_over(settings.table("workspace"), |table| read_workspace(table, values)),
         budget: top
             .key("budget", "Limits that pause the run. They count across resumes.")
             .table(read_budget),
         deliver: top
             .key("deliver", "What becomes of landed work.")
-            .table(|table| read_deliver(table, values, &tasks)),
+            .table_over(settings.table("deliver"), |table| read_deliver(table, values, &tasks)),
         tasks,
         planner: top
             .key("planner", "Who splits goals.")
@@ -161,28 +175,58 @@ fn read_top_level(
         deny,
         ask,
     };
-    let workspace = top.find("workspace").filter(|_| plan.workspace.shared);
-    if let Some(mode) = workspace.and_then(|field| field.table()?.find("mode")?.text()) {
-        for key in keys_that_need_git(&plan) {
-            mode.reject(
-                format!("{key} needs git and worktrees, which a shared folder does without"),
-                None,
-            );
-        }
+    check_shared_mode(top, settings, &plan);
+    check_delivery(top, settings, &plan);
+    if let Some(agents) = agents {
+        settings.check_trust(top, &plan, agents);
     }
-    check_delivery(top, &plan);
     plan
 }
 
+/// Reads the `[defaults]` of the project, or those of a plan over those of the `project`.
+fn read_defaults<'a>(
+    field: Option<&TomlField<'a>>,
+    project: Option<&WrittenTask<'a>>,
+    context: &PlanContext,
+) -> WrittenTask<'a> {
+    let mut defaults = match field.and_then(TomlField::table) {
+        Some(table) => table.read(|table| WrittenTask::read(table, context)),
+        None => WrittenTask::with_action(None),
+    };
+    match (project, context.agents) {
+        (Some(project), _) => defaults.inherit_from(project),
+        (None, Some(agents)) => defaults.fall_back_on(agents.default_agent()),
+        (None, None) => {}
+    }
+    if let Some(field) = field {
+        defaults.bind_choices(&field.name());
+    }
+    defaults
+}
+
+/// Reports the keys that cannot work in a shared folder, if the plan has one.
+fn check_shared_mode<'a>(top: &TomlTable<'a>, settings: &ProjectSettings<'a>, plan: &Plan) {
+    let mode = plan.workspace.shared.then(|| settings.in_effect(top, "workspace", "mode"));
+    let Some(mode) = mode.flatten().and_then(|field| field.text()) else { return };
+    let hint = settings.field("workspace").map(|_| {
+        format!("if the key comes from {SETTINGS_FILE}, overrule it in the plan, as in setup = []")
+    });
+    for key in keys_that_need_git(plan) {
+        let message = format!("{key} needs git and worktrees, which a shared folder does without");
+        mode.reject(message, hint.clone());
+    }
+}
+
 /// Reports what is wrong between `[deliver]` and the rest of the plan.
-fn check_delivery(top: &TomlTable, plan: &Plan) {
+fn check_delivery<'a>(top: &TomlTable<'a>, settings: &ProjectSettings<'a>, plan: &Plan) {
     if let Some(field) = top.find("recurring").filter(|_| plan.recurring && !plan.deliver.per_task)
     {
         let hint = "add branches = \"per-task\" under [deliver]".into();
         field.name().reject("a recurring plan needs a branch for each task", Some(hint));
     }
-    let branch = top.find("deliver").filter(|_| plan.deliver.branch.is_some());
-    if let Some(template) = branch.and_then(|field| field.table()?.find("branch")?.text()) {
+    let branch =
+        plan.deliver.branch.as_ref().and_then(|_| settings.in_effect(top, "deliver", "branch"));
+    if let Some(template) = branch.and_then(|field| field.text()) {
         template.parse(|_| plan.check_branch_names());
     }
 }
@@ -294,7 +338,13 @@ fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSet
     let reuse = "Whether worktrees are kept for later runs, and share the result of one `setup`.";
     let never_reuses = !table.key("reuse", reuse).flag().unwrap_or(true);
     let (who, base) = ("whatever runs in a worktree", "the project's root");
-    let access = read_access(table, who, base, |text| values.text(text), |path| path.into());
+    let access_in = |table: &mut TomlTable| {
+        read_access(table, who, base, |text| values.text(text), |path| path.into())
+    };
+    let mut access = access_in(table);
+    // A plan that closes one more path does not mean to open those that the project closes.
+    let unreadable = table.base().map(|project| access_in(project).unreadable).unwrap_or_default();
+    access.extend(&Access { unreadable, ..Access::default() });
     let shared = mode == WorkspaceMode::Shared;
     WorkspaceSettings { copy, setup, setup_when, submodules, never_reuses, shared, access }
 }

@@ -103,6 +103,15 @@ impl<'a> WrittenTask<'a> {
         table_schema(|table| drop(WrittenTask::read(table, context)))
     }
 
+    /// Called on a plan's `[defaults]`: inherits from those of the project, as a task does from the plan's.
+    pub fn inherit_from(&mut self, project: &Self) {
+        for key in TASK_KEYS.iter().filter(|key| project.has(key.name())) {
+            let is_left_out = !self.has(key.name());
+            key.inherit(&mut self.values, &project.values, InheritFrom::Defaults { is_left_out });
+            self.given.extend(is_left_out.then(|| key.name()));
+        }
+    }
+
     /// Called on `[defaults]`: makes `agent` do the tasks that name none, unless `[defaults]` names some.
     pub fn fall_back_on(&mut self, agent: AgentName) {
         if !self.has("agent") {

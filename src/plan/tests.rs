@@ -14,7 +14,7 @@ fn agents(toml: &str) -> AgentRegistry {
 
 fn read(toml: &str, agents: &AgentRegistry) -> Result<Plan, String> {
     let source = ConfigFile::new("plan.toml".as_ref(), toml.into());
-    let plan = read_plan(&source, Some(agents), &[]);
+    let plan = read_plan(&source, None, Some(agents), &[]);
     let unstyled =
         |problems: Diagnostics| anstream::adapter::strip_str(&problems.to_string()).to_string();
     Diagnostics::check([&source]).map_err(unstyled)?;

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::project_settings::SETTINGS_FILE;
 use super::task::Task;
 use crate::config::Globs;
 
@@ -21,11 +22,13 @@ impl WriteScope {
         Self { writes: writes.map(Globs::new).into_iter().collect(), protect: Globs::new(protect) }
     }
 
-    /// The scope of `task`. The `guarded` folders are protected too, unless the user has named them in `writes`.
+    /// The scope of `task`. The project's settings and the `guarded` folders are protected too, unless the user has named them in `writes`.
     pub fn for_task(task: &Task, guarded: &[String]) -> Self {
         let users_writes = if task.is_planned() { &task.goal_writes } else { &task.spec.writes };
+        let settings = SETTINGS_FILE.to_owned();
         let guarded = guarded
             .iter()
+            .chain([&settings])
             .filter(|folder| !users_writes.iter().flatten().any(|glob| glob.starts_with(*folder)));
         let protect: Vec<_> = task.spec.protect.iter().chain(guarded).cloned().collect();
         let mut scope = Self::new(task.spec.writes.as_deref(), &protect);

@@ -11,6 +11,7 @@ mod prompt_plan;
 mod resume_check;
 mod review_round;
 mod runs;
+mod starter_plan;
 mod transcripts;
 mod upstream;
 mod worktree_cleanup;
@@ -24,17 +25,19 @@ pub use config_files::{StoredWorkers, stored_workers};
 pub use flag_values::{parse_duration_flag, parse_variable_flag};
 pub use follow::{Follower, fetch_activity};
 pub use logs::RunLog;
-pub use prompt_plan::{PromptRequest, plan_name_for, toml_string, toml_string_list};
+pub use prompt_plan::{CheckSource, PromptRequest, plan_name_for, toml_string, toml_string_list};
 pub use resume_check::{PlanFileState, ResumeCheck};
 pub use review_round::last_review_round;
 pub use runs::{
     find_task_entry, first_record, load_schedule, load_status, open_store, schedule_and_status,
 };
+pub use starter_plan::{STARTER_PLAN, is_starter_plan};
 pub use transcripts::{MAX_PENDING_REMARKS, RECENT_BYTES, latest_remarks, read_remarks};
 pub use worktree_cleanup::{CLEANUP_COMMAND, WorktreeCleaner, cleanup_main};
 
 use crate::git::Repo;
 use crate::plan::Plan;
+use crate::store::RunDir;
 use crate::workspace::reason_if_moved;
 
 const MOVE_POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
@@ -93,7 +96,7 @@ impl Project {
 
     /// The folder of the plans that were written for a prompt or a goal.
     pub fn drafts_dir(&self) -> PathBuf {
-        self.data_dir.join("plans")
+        RunDir::drafts_dir(&self.data_dir)
     }
 
     /// Whether this is a worker's copy of a repository, which has no record of the run.

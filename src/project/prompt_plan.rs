@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::Project;
+use crate::config::read_text;
 use crate::ids::short_hash;
+use crate::plan::SETTINGS_FILE;
 use crate::store::create_private_dir;
 use crate::text;
 
@@ -18,26 +20,68 @@ pub struct PromptRequest<'a> {
     pub is_goal: bool,
     pub agents: &'a [String],
     pub verify: &'a [String],
+    pub setup: &'a [String],
     pub race: bool,
     /// The folder that its commands run in, if that is not the project's root.
     pub dir: Option<&'a str>,
 }
 
 impl PromptRequest<'_> {
-    /// The `verify` commands as `[merge]` needs them. Those run at the project's root, so each first changes to `dir`.
+    /// The `verify` commands as `[merge]` needs them.
     pub fn final_commands(&self) -> Vec<String> {
+        self.run_from_root(self.verify)
+    }
+
+    /// `commands` for a table whose commands run at the project's root: each first changes to `dir`.
+    fn run_from_root(&self, commands: &[String]) -> Vec<String> {
         let enter = self.dir.map(|dir| format!("cd {}; ", text::shell_quote(&format!("./{dir}"))));
-        self.verify.iter().map(|command| enter.clone().unwrap_or_default() + command).collect()
+        commands.iter().map(|command| enter.clone().unwrap_or_default() + command).collect()
+    }
+}
+
+/// Where the checks of a plan that we write come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CheckSource {
+    /// `orchestrate.toml` has checks, and none were given. They run in the folder that it names, wherever the command
+    /// was typed.
+    Project,
+    /// The given checks replace those of `orchestrate.toml`, and their folder replaces its folder.
+    OverProject,
+    /// `orchestrate.toml` has no say.
+    PlanAlone,
+}
+
+impl CheckSource {
+    /// The plan's `dir`, for a command that was typed in the subfolder `typed_in`.
+    pub fn dir(self, typed_in: Option<&str>) -> Option<&str> {
+        match self {
+            Self::Project => None,
+            Self::OverProject => typed_in.or(Some(".")),
+            Self::PlanAlone => typed_in,
+        }
     }
 }
 
 impl Project {
+    /// `verify` are the checks that were given as flags.
+    pub fn check_source(&self, verify: &[String]) -> CheckSource {
+        // Its mistakes are reported when the plan is loaded.
+        let file = Some(self.root.join(SETTINGS_FILE)).filter(|file| file.is_file());
+        let settings = file.and_then(|file| read_text(&file).ok()?.parse::<toml::Table>().ok());
+        let sets = |key| settings.as_ref().and_then(|it| it.get("defaults")?.get(key)).is_some();
+        match (sets("verify") || sets("dir"), verify) {
+            (false, _) => CheckSource::PlanAlone,
+            (true, []) => CheckSource::Project,
+            (true, _) => CheckSource::OverProject,
+        }
+    }
+
     /// Writes the plan for a request in the project's data folder, and returns its path. The same request gives the
     /// same file, and so continues its run.
     pub fn write_prompt_plan(&self, request: &PromptRequest) -> Result<PathBuf> {
         ensure!(
             !request.text.trim().is_empty(),
-            "the {} is empty",
+            "the {} is empty\nhint: say in quotes what the agent should do",
             if request.is_goal { "goal" } else { "prompt" }
         );
         // The text goes in through a variable, so that braces in it are not read as a template.
@@ -47,17 +91,27 @@ impl Project {
         } else {
             "tasks.task.prompt = '{{vars.text}}'\n"
         };
-        plan += &format!(
-            "vars.text = {}\ndefaults.race = {}\n",
-            toml_string(request.text),
-            request.race
-        );
+        plan += &format!("vars.text = {}\n", toml_string(request.text));
+        if request.race {
+            plan += "defaults.race = true\n";
+        }
         if !request.agents.is_empty() {
             plan += &format!("defaults.agent = {}\n", toml_string_list(request.agents));
         }
-        if let Some(dir) = request.dir {
-            plan +=
-                &format!("defaults.dir = '{{{{vars.dir}}}}'\nvars.dir = {}\n", toml_string(dir));
+        let check_source = self.check_source(request.verify);
+        plan += &match check_source.dir(request.dir) {
+            None => String::new(),
+            Some(".") => "defaults.dir = '.'\n".into(),
+            Some(dir) => {
+                format!("defaults.dir = '{{{{vars.dir}}}}'\nvars.dir = {}\n", toml_string(dir))
+            }
+        };
+        if check_source == CheckSource::OverProject {
+            plan += "defaults.verify = []\n";
+        }
+        if !request.setup.is_empty() {
+            let setup = toml_string_list(&request.run_from_root(request.setup));
+            plan += &format!("workspace.setup = {setup}\n");
         }
         if !request.is_goal {
             plan += &format!(

@@ -36,6 +36,9 @@ pub struct ResumeCheck {
     pub is_live: bool,
     #[serde(skip)]
     rerun_command: String,
+    /// Whether the project has an `orchestrate.toml`, which is read as a part of the plan.
+    #[serde(skip)]
+    has_settings: bool,
 }
 
 /// How the plan's file compares with the plan that the run has.
@@ -79,6 +82,7 @@ impl Project {
             used_up_budget: schedule.used_up_budget_of(&plan),
             tasks_over_budget: tasks_over_budget(schedule, &plan),
             rerun_command: schedule.rerun_command().unwrap_or_default(),
+            has_settings: self.root.join(plan::SETTINGS_FILE).exists(),
             is_live,
         })
     }
@@ -126,14 +130,16 @@ impl ResumeCheck {
     /// A sentence for each change that the run goes on without.
     pub fn changes(&self) -> Vec<String> {
         let when = if self.is_live { " once the run has stopped" } else { "" };
+        let file =
+            if self.has_settings { "the plan file or orchestrate.toml" } else { "the plan file" };
         let plan = match self.plan {
             PlanFileState::Same | PlanFileState::Missing => None,
             PlanFileState::Edited => Some(format!(
-                "the plan file has changed, and the run keeps the old plan; to use the new{when}: {}",
+                "{file} has changed, and the run keeps the old plan; to use the new{when}: {}",
                 self.rerun_command
             )),
             PlanFileState::Invalid => Some(format!(
-                "the plan file cannot be read as a plan now, and the run keeps the old plan and its \
+                "{file} cannot be read as a plan now, and the run keeps the old plan and its \
                  budgets; to see why: orchestrate check {}",
                 text::shell_quote(&self.plan_file)
             )),

@@ -369,7 +369,14 @@ fn next_steps(status: &StatusReport) -> Option<String> {
     let has = |state| status.count(state) > 0;
     let retry =
         if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
-    let rerun = text::printable(status.rerun_command.as_deref().unwrap_or_default());
+    let rerun = match status.is_from_prompt {
+        // Its plan file would keep the old flags.
+        true => format!("repeat your `orchestrate run` command, with --id {id}"),
+        false => text::printable(status.rerun_command.as_deref().unwrap_or_default()),
+    };
+    let has_error = |start: &str| {
+        status.tasks.iter().filter_map(|task| task.error.as_ref()).any(|it| it.starts_with(start))
+    };
     match status.status {
         RunStatus::Failed | RunStatus::Paused | RunStatus::Cancelled if status.rebase.is_some() => {
             steps.push(("continue:", format!("orchestrate rebase {id}")));
@@ -385,9 +392,18 @@ fn next_steps(status: &StatusReport) -> Option<String> {
                 ));
             }
         }
+        RunStatus::Failed if has_error("the setup ") => {
+            steps.push(("fix `setup`, then:", rerun));
+            steps.push(("or retry as it is:", format!("orchestrate resume {id} --retry")));
+        }
         RunStatus::Failed if has(TaskState::Failed) || has(TaskState::Cancelled) => {
+            steps.extend(
+                has_error("agent `").then(|| ("test the agent:", "orchestrate doctor".into())),
+            );
             steps.push(("retry:", format!("orchestrate resume {id} --retry")));
-            steps.push(("or edit the plan:", rerun));
+            let label =
+                if status.is_from_prompt { "or change the settings:" } else { "or edit the plan:" };
+            steps.push((label, rerun));
             steps.push(("or give one up:", format!("orchestrate cancel {id} TASK --drop")));
         }
         RunStatus::Failed if final_check_failed => steps

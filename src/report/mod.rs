@@ -34,6 +34,7 @@ mod view;
 mod waiting;
 
 pub use failure_causes::failure_causes;
+pub use failure_excerpt::failure_excerpt;
 pub use final_report::final_report;
 pub use format::describe_usage;
 pub use graph::Graph;
@@ -49,7 +50,7 @@ pub use plan_outline::{plan_outline, unchecked_warning};
 pub use run_list::{Merged, RunListing, run_list};
 pub use sandbox_policy::describe_policy;
 pub use status::{StatusReport, item_with_current_state};
-pub use style::{BOLD, DIM, format_doctor_line, format_error, format_warning, paint};
+pub use style::{BOLD, DIM, GREEN, RED, format_doctor_line, format_error, format_warning, paint};
 pub use table::table;
 pub use task_status::{MergeQueueState, TaskState, TaskStatus};
 pub use terminal_view::TerminalView;

@@ -63,7 +63,8 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
         .collect();
     (!ids.is_empty()).then(|| {
         format!(
-            "unchecked, with no `verify` to show that the work is right: {}",
+            "unchecked, with no `verify` to show that the work is right: {}; \
+             set it in the plan or in orchestrate.toml, which `orchestrate init` writes",
             text::format_list(ids, 10)
         )
     })

@@ -66,6 +66,9 @@ pub struct StatusReport {
     pub rerun_command: Option<String>,
     #[serde(skip)]
     pub has_broken_check: bool,
+    /// Whether it was started with a prompt or a goal, so that the user has no plan file to edit.
+    #[serde(skip)]
+    pub is_from_prompt: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -160,6 +163,7 @@ impl StatusReport {
                 .filter(|item| item.state != QueueItemState::Done)
                 .collect(),
             rerun_command: schedule.rerun_command(),
+            is_from_prompt: schedule.plan_file().starts_with(RunDir::drafts_dir(dir.data_dir())),
             has_broken_check: !schedule.broken_checks().is_empty(),
             started_by: schedule.started_by().map(str::to_owned),
             tasks,

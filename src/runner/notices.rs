@@ -11,9 +11,9 @@ use crate::agents::{Agent, DefaultPermission, SandboxMode};
 use crate::event::{Event, RunOrigin};
 use crate::git::{CheckoutState, Repo};
 use crate::ids::RunId;
-use crate::plan::LoadedPlan;
+use crate::plan::{LoadedPlan, SETTINGS_FILE};
 use crate::pool::Pool;
-use crate::project::Project;
+use crate::project::{Project, is_starter_plan};
 use crate::sandbox::{KernelSupport, agent};
 use crate::schedule::Schedule;
 use crate::workspace::AgentConfinement;
@@ -94,6 +94,10 @@ pub fn uncommitted_note(
     let files: Vec<_> = checkout
         .uncommitted()
         .filter(|path| !own_files.contains(&Some(&root.join(path))))
+        .filter(|path| Path::new(path) != Path::new(SETTINGS_FILE))
+        .filter(|path| {
+            !(Path::new(path).ends_with("plan.toml") && is_starter_plan(&root.join(path)))
+        })
         .collect();
     let note = || {
         format!(

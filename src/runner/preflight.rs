@@ -2,6 +2,7 @@
 //! files that exist. `start` calls it, and `setup` and `host` use parts of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -17,6 +18,9 @@ use crate::sandbox::KernelSupport;
 use crate::schedule::Schedule;
 use crate::workspace::WorkspaceFactory;
 use crate::{config, plan, text};
+
+pub const NO_COMMIT: &str = "the repository has no commit to start from\n\
+                             hint: git add -A && git commit -m 'First commit'";
 
 /// Fails if the plan cannot run here: a task has no usable agent, a budget could not count what an agent spends, or
 /// git could not create its branch or worktrees.
@@ -100,11 +104,12 @@ pub fn check_option_conflicts(options: &StartRun) -> Result<()> {
     );
     let is_plain = options.agent.is_empty()
         && options.verify.is_empty()
+        && options.setup.is_empty()
         && options.dir.is_none()
         && !options.race;
     ensure!(
         options.plan.is_none() || is_plain,
-        "`agent`, `verify`, `dir` and `race` are for a prompt or a goal; a plan has its own"
+        "`agent`, `verify`, `setup`, `dir` and `race` are for a prompt or a goal; a plan has its own"
     );
     ensure!(
         options.base.is_none() || !options.include_dirty,
@@ -301,7 +306,24 @@ pub fn agent_problem(agent: &Agent) -> Option<String> {
             gaps.join(", or ")
         ));
     }
-    agent.executable().err()
+    agent.executable().map_or_else(Some, |program| missing_node(agent, &program))
+}
+
+/// Says so if the agent's `program` is a script for a Node.js that is not there.
+fn missing_node(agent: &Agent, program: &Path) -> Option<String> {
+    const FIRST_LINE: &[u8; 19] = b"#!/usr/bin/env node";
+    let (major, minor) = agent.preset.oldest_node?;
+    let mut start = [0; FIRST_LINE.len()];
+    std::fs::File::open(program).ok()?.read_exact(&mut start).ok()?;
+    (start == *FIRST_LINE && which::which_in("node", agent.env_var("PATH"), "/").is_err()).then(
+        || {
+            format!(
+                "agent `{}` needs Node.js, and there is no `node` on its PATH\n\
+             hint: install Node.js {major}.{minor} or later",
+                agent.name
+            )
+        },
+    )
 }
 
 pub fn agents_used_by(plan: &Plan) -> BTreeSet<&AgentName> {

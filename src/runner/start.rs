@@ -68,9 +68,7 @@ pub async fn run(
     let revision = options.base.as_deref().unwrap_or("HEAD");
     let unknown = || match options.base {
         Some(_) => format!("--base {revision} names no commit"),
-        None => "the repository has no commit to start from\n\
-                     hint: git add -A && git commit -m 'First commit'"
-            .into(),
+        None => preflight::NO_COMMIT.into(),
     };
     let source = match repo {
         Some(repo) => {
@@ -224,6 +222,7 @@ fn plan_file(project: &Project, options: &StartRun) -> Result<PathBuf> {
         is_goal: options.goal.is_some(),
         agents: &options.agent,
         verify: &options.verify,
+        setup: &options.setup,
         race: options.race,
         dir: options.dir.as_deref(),
     })

@@ -179,7 +179,9 @@ impl SandboxDenial {
         };
         let location = match role {
             ProcessRole::Agent => "to the agent in agents.toml",
-            ProcessRole::Setup | ProcessRole::Command => "under [workspace] in the plan",
+            ProcessRole::Setup | ProcessRole::Command => {
+                "under [workspace] in the plan or in orchestrate.toml"
+            }
         };
         let value = text::one_line(&value, 300);
         format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {location}")

@@ -67,7 +67,7 @@ pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String>
         .with_context(|| format!("agent `{name}` is not one that can be installed"))?;
     let folder =
         agents::install_dir(preset).context("there is no home folder\nhint: set XDG_DATA_HOME")?;
-    which::which("npm").context("`npm` was not found\nhint: install Node.js 22 or later")?;
+    ensure!(which::which("npm").is_ok(), "`npm` was not found\nhint: install Node.js 22 or later");
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let node_hint = unfit_node(agent).await;
     let log = Log::new(folder.join("install.log"), Secrets::default());
@@ -82,7 +82,8 @@ pub async fn install_agent(agents: &AgentRegistry, name: &str) -> Result<String>
         text::shell_quote(&folder.to_string_lossy())
     );
     if let Err(StepError::Failed(failure)) = shell.run(&install, INSTALL_TIMEOUT).await {
-        return Err(anyhow!("{failure}"));
+        let retry = "hint: check that npm can reach its registry, then run this command again";
+        return Err(anyhow!("{failure}\n{}", node_hint.as_deref().unwrap_or(retry)));
     }
     if let Some(command) = package.after_install
         && let Err(StepError::Failed(failure)) = shell.run(command, INSTALL_TIMEOUT).await

@@ -10,7 +10,7 @@ use crate::daemon::{RunLimits, StartRun};
 use crate::event::Usage;
 use crate::plan;
 use crate::project::{
-    CleanOptions, Project, PromptRequest, plan_name_for, toml_string, toml_string_list,
+    CheckSource, CleanOptions, Project, PromptRequest, plan_name_for, toml_string, toml_string_list,
 };
 use crate::report::RunView;
 use crate::runner::{self, Invocation, RunOutcome};
@@ -58,7 +58,10 @@ pub async fn draft_plan(
         [] => "# final = \"make test\"".to_owned(),
         _ => format!("final = {}", toml_string_list(&request.final_commands())),
     };
-    let dir = request.dir.map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
+    let check_source = project.check_source(request.verify);
+    let dir = check_source.dir(request.dir).map(|dir| format!("dir = {}\n", toml_string(dir)));
+    let dir = dir.unwrap_or_default();
+    let verify = if check_source == CheckSource::OverProject { "verify = []\n" } else { "" };
     let (name, goal) = (toml_string(&plan_name_for(request.text)), toml_string(request.text));
     let plan = format!(
         r#"# An agent wrote the tasks below. Read them before you run this plan, above all their
@@ -72,7 +75,7 @@ goal = {goal}
 
 # Any task key here holds for every task.
 [defaults]
-{dir}{agent}
+{dir}{verify}{agent}
 # protect = [".github/**"]
 # review = "user"
 

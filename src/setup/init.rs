@@ -1,171 +1,208 @@
-//! `init`: writes a first plan and agents file, with the test and setup commands that the project's files suggest.
+//! `init`: writes a project's settings, a first plan and an agents file. `detect` works out the commands, and
+//! `starter_files` the text.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use super::detect::{ProjectTree, Toolchain, detect};
+use super::starter_files::{StarterSettings, starter_agents};
+use crate::config::{read_text, with_tilde};
+use crate::folders::list_folder;
 use crate::ipc::InputContext;
-use crate::project::{Project, toml_string};
+use crate::plan::SETTINGS_FILE;
+use crate::project::{Project, STARTER_PLAN};
 use crate::{agents, text};
 
-/// The file that marks a kind of project, its test command, and the commands that its work needs.
-const TOOLCHAINS: [(&str, &str, &[&str]); 10] = [
-    (
-        "Cargo.toml",
-        "cargo test",
-        &["cargo build *", "cargo check *", "cargo test *", "cargo clippy *", "cargo fmt *"],
-    ),
-    ("go.mod", "go test ./...", &["go build *", "go test *", "go vet *", "gofmt *"]),
-    ("pnpm-lock.yaml", "pnpm test", &["pnpm test *", "pnpm run *"]),
-    ("yarn.lock", "yarn test", &["yarn test *", "yarn run *"]),
-    ("package.json", "npm test", &["npm test *", "npm run *"]),
-    ("uv.lock", "uv run pytest", &["uv run *"]),
-    ("pyproject.toml", "python3 -m pytest", &["python3 -m pytest *", "pytest *", "ruff *"]),
-    ("pytest.ini", "python3 -m pytest", &["python3 -m pytest *", "pytest *"]),
-    ("pom.xml", "mvn -q test", &["mvn *"]),
-    ("Makefile", "make test", &["make *"]),
-];
+/// How much of a folder with no git is looked at. It may be a whole home folder.
+const MAX_FOLDER_ENTRIES: usize = 20_000;
 
-/// A new worktree has no dependencies until one of these has run.
-const SETUP_COMMANDS: [(&str, &str); 4] = [
-    ("pnpm-lock.yaml", "pnpm install --frozen-lockfile"),
-    ("yarn.lock", "yarn install --frozen-lockfile"),
-    ("package-lock.json", "npm ci"),
-    ("node_modules", "npm install --no-package-lock"),
-];
+/// What `init` did, and what the user has yet to do.
+pub struct Initialized {
+    pub lines: Vec<String>,
+    pub warnings: Vec<String>,
+    /// Whether `check --run` has something to run, in settings that were just written.
+    pub can_be_tried: bool,
+    /// Whether there may be a `setup` or a check. That is not known of a file that was there.
+    pub has_commands: bool,
+    pub needs_commit: bool,
+    pub needs_agent: bool,
+}
 
-const NO_TESTS: &str =
-    "No test command was found; set `verify` in plan.toml, or nothing will check the work.";
-
-const SHARED_WORKSPACE: &str = r#"[workspace]
-mode = "shared" # this folder is no git repository, so tasks work in place
-
-"#;
-
-const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents install claude
-# [agents.claude]
-
-";
-
-/// Writes a starter plan and agents file, and returns lines that say what it did. A file that exists is left alone.
-pub fn init(project: &Project) -> Result<Vec<String>> {
-    let files = [("plan.toml", starter_plan(project)), ("agents.toml", starter_agents(project)?)];
+/// Writes the files that are missing. One that exists is left alone.
+pub async fn init(project: &Project) -> Result<Initialized> {
+    let root = &project.root;
+    if root.ancestors().any(|folder| folder.join(".git").exists()) {
+        // Git is missing or refuses the repository, which is no reason to work without it.
+        project.require_repo()?;
+    }
+    let (tree, needs_commit) = read_tree(project).await?;
+    let subfolder = project.subfolder().unwrap_or_default();
+    let toolchains = detect(&tree, subfolder);
+    let mut settings = match project.repo {
+        Ok(_) => StarterSettings::for_worktrees(&toolchains),
+        Err(_) => StarterSettings::for_shared_folder(&toolchains, root.join(".venv").exists()),
+    };
+    settings.has_submodules = tree.committed.contains(".gitmodules");
     ensure!(
-        files.iter().any(|(name, _)| !working_folder(project,).join(name).exists()),
-        "plan.toml and agents.toml exist already, and were left as they are"
+        !settings.has_placeholders(),
+        "the name of a folder has {{{{…}}}} in it, which would be read as a template\n\
+         hint: run `orchestrate init` in the folder of the package that you mean"
     );
-    let mut lines = vec![match detect_toolchain(project) {
-        Some((_, test, _)) => format!("The project's tests seem to run with `{test}`."),
-        None => NO_TESTS.into(),
-    }];
-    for (name, contents) in files {
-        lines.push(match write_new(&working_folder(project).join(name), &contents) {
-            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                format!("Kept your {name}.")
-            }
-            written => written
-                .map(|()| format!("Wrote {name}."))
-                .with_context(|| format!("cannot write {name}"))
-                .invalid_input()?,
-        });
+
+    let is_new = root.join(SETTINGS_FILE).symlink_metadata().is_err();
+    // An agents file in the project would hide the user's own.
+    let users_agents = agents::user_agents_file().filter(|_| !root.join("agents.toml").exists());
+    let installed: Vec<_> = agents::load_agents(None)?.in_use().map(|it| it.name.clone()).collect();
+    let to_root = "../".repeat(Path::new(subfolder).iter().count());
+    let mut files = vec![(format!("{to_root}{SETTINGS_FILE}"), settings.to_toml())];
+    if users_agents.is_none() {
+        files.push((
+            format!("{to_root}agents.toml"),
+            starter_agents(&installed, &toolchains, is_new),
+        ));
     }
-    Ok(lines)
+    files.push(("plan.toml".into(), STARTER_PLAN.into()));
+
+    let mut lines = if is_new { describe(&toolchains, &settings) } else { Vec::new() };
+    lines.extend(write_missing(&root.join(subfolder), &files)?);
+    lines.extend(
+        users_agents.map(|file| format!("Your agents are those of {}.", with_tilde(&file))),
+    );
+    let warnings =
+        if is_new { warnings(project, &tree, &toolchains, &settings) } else { Vec::new() };
+    let has_commands = !settings.setup.is_empty() || !settings.verify.is_empty();
+    Ok(Initialized {
+        lines,
+        warnings,
+        can_be_tried: is_new && has_commands && !needs_commit && project.repo.is_ok(),
+        has_commands: has_commands || !is_new,
+        needs_commit,
+        needs_agent: project.load_agents(None).is_ok_and(|it| it.in_use().next().is_none()),
+    })
 }
 
-/// The folder in which `init` was typed.
-fn working_folder(project: &Project) -> PathBuf {
-    project.root.join(project.subfolder().unwrap_or_default())
-}
-
-/// The plan's `setup` command. It runs at the project's root, where a monorepo keeps the one lockfile of all its
-/// packages, unless the working folder has a lockfile of its own.
-fn setup_command(project: &Project) -> Option<String> {
-    let command_in = |folder: PathBuf| {
-        SETUP_COMMANDS
-            .into_iter()
-            .find(|(lockfile, _)| folder.join(lockfile).exists())
-            .map(|it| it.1)
-    };
-    match project.subfolder().zip(command_in(working_folder(project))) {
-        Some((dir, command)) => {
-            Some(format!("cd {} && {command}", text::shell_quote(&format!("./{dir}"))))
+/// The project's files, and whether it is a repository with no commit yet.
+async fn read_tree(project: &Project) -> Result<(ProjectTree, bool)> {
+    let (paths, committed) = match &project.repo {
+        Ok(repo) => {
+            let committed = match repo.resolve("HEAD").await? {
+                Some(head) => Some(BTreeSet::from_iter(repo.files_in(&head).await?)),
+                None => None,
+            };
+            (repo.checkout_files(".").await?, committed)
         }
-        None => command_in(project.root.clone()).map(str::to_owned),
-    }
-}
-
-fn detect_toolchain(
-    project: &Project,
-) -> Option<(&'static str, &'static str, &'static [&'static str])> {
-    let has_tests =
-        |marker: &str| match (marker, fs::read_to_string(working_folder(project).join(marker))) {
-            (_, Err(_)) => false,
-            ("Makefile", Ok(makefile)) => makefile.lines().any(|line| line.starts_with("test:")),
-            ("package.json", Ok(package)) => {
-                package.contains("\"test\"") && !package.contains("no test specified")
-            }
-            _ => true,
-        };
-    TOOLCHAINS.into_iter().find(|(marker, ..)| has_tests(marker))
-}
-
-fn starter_plan(project: &Project) -> String {
-    let verify = detect_toolchain(project)
-        .map_or("# verify = \"make test\"".into(), |(_, test, _)| {
-            format!("verify = {}", toml_string(test))
-        });
-    let guide = ["AGENTS.md", "CLAUDE.md", "README.md"]
-        .into_iter()
-        .find(|guide| project.root.join(guide).is_file());
-    let read_first =
-        guide.map(|guide| format!("# read_first = {}\n", toml_string(guide))).unwrap_or_default();
-    let dir =
-        project.subfolder().map(|dir| format!("dir = {}\n", toml_string(dir))).unwrap_or_default();
-    let workspace = match setup_command(project) {
-        _ if project.repo.is_err() => SHARED_WORKSPACE.into(),
-        Some(command) => format!("[workspace]\nsetup = {}\n\n", toml_string(&command)),
-        None => String::new(),
+        Err(_) => (files_without_git(&project.root), None),
     };
-    let name = project.root.file_name().map_or("project".into(), |name| name.to_string_lossy());
-    let name = toml_string(&name);
-    format!(
-        r#"name = {name}
-
-[defaults]
-{dir}{verify}
-{read_first}protect = [".github/**"]
-
-{workspace}[tasks.first]
-prompt = "Find one thing that the README gets wrong or leaves out, and fix it."
-
-# [tasks.second]
-# needs = "first"
-# prompt = "…"
-# writes = "src/**"
-"#
-    )
+    let needs_commit = project.repo.is_ok() && committed.is_none();
+    let paths = BTreeSet::from_iter(paths.into_iter().filter(|it| !is_installed(it)));
+    let root = project.root.clone();
+    let read = move |path: &str| read_text(&Some(root.join(path)).filter(|it| it.is_file())?).ok();
+    let committed = committed.unwrap_or_else(|| paths.clone());
+    Ok((ProjectTree { paths, committed, read: Box::new(read) }, needs_commit))
 }
 
-fn starter_agents(project: &Project) -> Result<String> {
-    let installed = agents::load_agents(None)?;
-    let mut agents: String =
-        installed.in_use().map(|agent| format!("[agents.{}]\n\n", agent.name)).collect();
-    if agents.is_empty() {
-        agents = NO_AGENT.into();
+/// Dependencies that nothing ignores have manifests and tests of their own.
+fn is_installed(path: &str) -> bool {
+    path.split('/').any(|part| ["node_modules", "site-packages"].contains(&part))
+}
+
+/// The files nearest to `root`, without the hidden ones.
+fn files_without_git(root: &Path) -> Vec<String> {
+    let mut entries = Vec::from_iter(list_folder(root));
+    let (mut files, mut next) = (Vec::new(), 0);
+    while let Some(entry) = entries.get(next).filter(|_| next < MAX_FOLDER_ENTRIES).cloned() {
+        next += 1;
+        let path = entry.strip_prefix(root).unwrap_or(&entry).to_string_lossy().into_owned();
+        if !entry.is_dir() {
+            files.push(path);
+        } else if !entry.is_symlink() && !path.starts_with('.') && !is_installed(&path) {
+            entries
+                .extend(list_folder(&entry).take(MAX_FOLDER_ENTRIES.saturating_sub(entries.len())));
+        }
     }
-    let commands = detect_toolchain(project)
-        .map_or(&[][..], |(.., commands)| commands)
-        .iter()
-        .chain(&["git status *", "git diff *", "git log *", "ls *"]);
-    let allow: String = commands
-        .map(|command| format!("  {},\n", toml_string(&format!("execute:{command}"))))
-        .collect();
-    Ok(format!(
-        "# The first agent here does the tasks that name none.\n{agents}\
-         [permissions]\nallow = [\n{allow}]\ndeny = [\"execute:git push*\", \"read:**/.env\"]\n"
-    ))
+    files
+}
+
+fn describe(toolchains: &[Toolchain], settings: &StarterSettings) -> Vec<String> {
+    if toolchains.is_empty() {
+        return Vec::new();
+    }
+    let name = |toolchain: &Toolchain| match toolchain.dir.as_str() {
+        "" => toolchain.name.to_owned(),
+        dir => format!("{} (in {dir})", toolchain.name),
+    };
+    let mut lines =
+        vec![format!("This project uses {}.", text::format_list(toolchains.iter().map(name), 10))];
+    lines.extend(settings.setup.iter().map(|command| format!("  setup:   {command}")));
+    lines.extend(settings.verify.iter().map(|command| format!("  verify:  {command}")));
+    lines
+}
+
+fn warnings(
+    project: &Project,
+    tree: &ProjectTree,
+    toolchains: &[Toolchain],
+    settings: &StarterSettings,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if project.repo.is_err() {
+        warnings.push(format!(
+            "this folder is no git repository, so tasks will change your files in place, with no way back\n\
+             hint: to get a branch instead, delete {SETTINGS_FILE}, run `git init`, commit, and run `orchestrate init` again"
+        ));
+    }
+    if settings.verify.is_empty() {
+        warnings.push(format!(
+            "no test command was found, so nothing will check the work\nhint: set `verify` in {SETTINGS_FILE}"
+        ));
+    }
+    let programs = BTreeSet::from_iter(toolchains.iter().filter_map(|it| it.program));
+    for program in programs.into_iter().filter(|program| which::which(program).is_err()) {
+        warnings.push(format!(
+            "`{program}` is not on your PATH\nhint: install it, or change the commands in {SETTINGS_FILE}"
+        ));
+    }
+    let is_manifest = |path: &&String| {
+        let path = Path::new(path);
+        toolchains.iter().any(|it| {
+            path.parent() == Some(it.dir.as_ref())
+                && it.inputs.iter().any(|name| path.ends_with(name))
+        })
+    };
+    let uncommitted =
+        text::format_list(tree.paths.difference(&tree.committed).filter(is_manifest), 5);
+    if !uncommitted.is_empty() {
+        warnings.push(format!(
+            "a worktree will lack what is not committed: {uncommitted}\nhint: commit what the commands above need"
+        ));
+    }
+    warnings
+}
+
+/// Writes each of `files` that is not in `folder` yet, and says what became of each. Fails if all of them are there.
+fn write_missing(folder: &Path, files: &[(String, String)]) -> Result<Vec<String>> {
+    let (mut written, mut kept) = (Vec::new(), Vec::new());
+    for (name, contents) in files {
+        match write_new(&folder.join(name), contents) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => kept.push(name),
+            outcome => {
+                outcome.with_context(|| format!("cannot write {name}")).invalid_input()?;
+                written.push(name);
+            }
+        }
+    }
+    let [written, kept] = [written, kept].map(|names| text::format_list(names, files.len()));
+    ensure!(
+        !written.is_empty(),
+        "{kept} exist already, and were left as they are\n\
+         hint: try them with `orchestrate check --run`, or delete the one that should be written again"
+    );
+    let kept = (!kept.is_empty()).then(|| format!("Kept your {kept}."));
+    Ok([format!("Wrote {written}.")].into_iter().chain(kept).collect())
 }
 
 /// Writes a new file, and fails if the file exists.

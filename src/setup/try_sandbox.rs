@@ -9,22 +9,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use super::throwaway::{self, Throwaway};
 use crate::agents::{Agent, AgentRegistry};
-use crate::checks::{Baselines, Checker};
-use crate::ids::{AgentName, RunId};
+use crate::ids::AgentName;
 use crate::ipc::InputContext;
 use crate::job_channel::StopSignal;
-use crate::plan::{Plan, WriteScope};
-use crate::pool::Pool;
-use crate::process::{LaunchSpec, Log, OutputTail, StepError};
-use crate::project::{Project, WorktreeCleaner};
-use crate::runner::preflight;
+use crate::plan::Plan;
+use crate::process::{LaunchSpec, OutputTail, StepError};
+use crate::project::Project;
 use crate::sandbox::agent::AgentRequirements;
 use crate::sandbox::{Enforcement, ProcessRole, SandboxProfile};
-use crate::store::short_temp_dir;
 use crate::workspace::{
-    AgentConfinement, AgentSandbox, Reuse, Workspace, WorkspaceFactory, WorkspaceLocation,
-    agent_policy,
+    AgentConfinement, AgentSandbox, Reuse, Workspace, WorkspaceFactory, agent_policy,
 };
 use crate::{report, text};
 
@@ -45,7 +41,7 @@ pub struct SandboxTrial {
 }
 
 pub async fn describe_sandbox(project: &Project, options: &SandboxOptions) -> Result<String> {
-    let factory = trial_factory(project, options, PathBuf::new())?;
+    let factory = throwaway::factory(project, &options.plan, &options.agents, PathBuf::new())?;
     factory.find_private_files().await?;
     let (project, settings) = (&factory.sandbox, &options.plan.workspace.access);
     let Some(agent) = options.agent()? else {
@@ -73,47 +69,15 @@ pub async fn try_in_sandbox(
     options: &SandboxOptions,
     command: Vec<OsString>,
 ) -> Result<SandboxTrial> {
-    let temp = short_temp_dir("orchestrate-sandbox-")?;
-    let factory = trial_factory(project, options, temp.path().canonicalize()?)?;
-    factory.link_program()?;
-    let cleaner = match &factory.location {
-        WorkspaceLocation::Git { repo, worktrees, .. } => {
-            Some(WorktreeCleaner::spawn(repo, worktrees, temp.path())?)
-        }
-        WorkspaceLocation::SharedFolder(_) => None,
-    };
-    let mut workspace = factory.new_workspace(Reuse::Nothing);
+    let throwaway = Throwaway::new(project, &options.plan, &options.agents).await?;
+    let mut workspace = throwaway.factory.new_workspace(Reuse::Nothing);
     let trial = async {
-        let launch = prepare(&mut workspace, options, &command).await?;
+        let launch = prepare(&throwaway, &mut workspace, options, &command).await?;
         run(LaunchSpec { argv: command, ..launch }).await
     };
     let trial = trial.await;
-    if let Some(cleaner) = cleaner {
-        cleaner.clean_up().await.context("cannot remove the command's worktree")?;
-    }
+    throwaway.remove().await?;
     trial
-}
-
-fn trial_factory(
-    project: &Project,
-    options: &SandboxOptions,
-    temp: PathBuf,
-) -> Result<WorkspaceFactory> {
-    let plan = &options.plan;
-    let location = match project.repo.as_ref().ok().filter(|_| !plan.workspace.shared) {
-        Some(repo) => {
-            let worktrees = WorkspaceFactory::temporary_worktrees_folder(repo)?;
-            WorkspaceLocation::Git { repo: repo.clone(), worktrees, owner: trial_id() }
-        }
-        None => WorkspaceLocation::SharedFolder(project.root.clone()),
-    };
-    let factory = WorkspaceFactory::new(location, temp)?;
-    factory.sandbox.close_agents_state(options.agents.iter());
-    Ok(factory)
-}
-
-fn trial_id() -> RunId {
-    RunId::numbered("sandbox", 1)
 }
 
 impl SandboxOptions {
@@ -127,43 +91,21 @@ impl SandboxOptions {
     }
 
     fn profile(&self, factory: &WorkspaceFactory) -> SandboxProfile {
-        let pool = Pool::new(factory.clone(), std::iter::empty(), 1);
-        let authors = preflight::agents_used_by(&self.plan).into_iter();
-        pool.merged_check_profile(authors, &self.agents).unwrap_or_default()
+        throwaway::check_profile(factory, &self.plan, &self.agents).unwrap_or_default()
     }
 }
 
 async fn prepare(
+    throwaway: &Throwaway,
     workspace: &mut Workspace,
     options: &SandboxOptions,
     command: &[OsString],
 ) -> Result<LaunchSpec> {
-    let factory = workspace.factory().clone();
-    let head = match factory.repo() {
-        Some(repo) => {
-            Some(repo.resolve("HEAD").await?.context("the repository has no commit yet")?)
-        }
-        None => None,
-    };
-    let (profile, settings) = (options.profile(&factory), &options.plan.workspace);
+    let (profile, settings) = (options.profile(&throwaway.factory), &options.plan.workspace);
     let (_stopper, stop) = StopSignal::channel();
-    let checker = Checker {
-        run: &trial_id(),
-        branch: String::new(),
-        base: head.clone(),
-        untouched_base: head.as_ref(),
-        workspace_settings: settings,
-        profile: Some(&profile),
-        scope: WriteScope::read_only(),
-        reruns: 0,
-        confirms_in_place: false,
-        compares_tests: false,
-        baselines: &Baselines::new(&factory, None),
-        log: &Log::new(factory.temp.join("log"), options.agents.secrets()),
-        stop: &stop,
-    };
+    let checker = throwaway.checker(&options.plan, Some(&profile), &stop);
     workspace.make_temp()?;
-    if let Some(head) = &head
+    if let Some(head) = &throwaway.head
         && let Err(StepError::Failed(failure)) = checker.prepare(workspace, head, None).await
     {
         bail!("{}\n{}", failure.message, failure.detail);

@@ -25,6 +25,11 @@ impl RunDir {
         ids.map(|id| Self::new(data_dir, &id)).collect()
     }
 
+    /// The folder of the plans that were written for a prompt or a goal.
+    pub fn drafts_dir(data_dir: &Path) -> PathBuf {
+        data_dir.join("plans")
+    }
+
     /// Creates the file that [`Self::notify_daemon`] writes, and returns the folder to watch for those writes.
     pub fn create_notify_file(data_dir: &Path) -> io::Result<PathBuf> {
         create_private_dir(&data_dir.join("runs"))?;

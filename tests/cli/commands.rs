@@ -140,13 +140,13 @@ fn a_check_on_the_command_line_runs_where_it_was_typed() {
 }
 
 #[test]
-fn init_in_a_subfolder_writes_a_plan_for_that_folder() {
+fn init_in_a_subfolder_writes_settings_for_that_folder() {
     let project = Project::new();
     project.commit("Cargo.toml", "").commit("web/package-lock.json", "{}");
     project.commit("web/package.json", r#"{"scripts": {"test": "node --test"}}"#);
     let web = project.repo.join("web");
     project.spawn(project.command(BINARY).current_dir(&web).arg("init")).finish().expect(0);
-    let plan = std::fs::read_to_string(web.join("plan.toml")).unwrap();
+    let plan = std::fs::read_to_string(project.repo.join("orchestrate.toml")).unwrap();
     for line in ["dir = \"web\"", "verify = \"npm test\"", "setup = \"cd ./web && npm ci\""] {
         assert_contains(&plan, line);
     }

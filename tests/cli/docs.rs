@@ -78,7 +78,7 @@ fn every_command_and_option_is_documented() {
     let project = Project::new();
     let page = Page::read("docs/commands.md");
     let terms = page.terms();
-    let overview = project.orchestrate(&["--help"]).expect(0).stdout;
+    let overview = project.orchestrate(&["help", "--all"]).expect(0).stdout;
     let rows = overview.lines().filter_map(|line| line.strip_prefix("  ")?.split_once("  "));
     let commands: Vec<_> = rows.map(|(name, _)| name).filter(|name| !name.contains(' ')).collect();
     assert!(commands.contains(&"run"), "{overview}");

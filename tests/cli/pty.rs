@@ -27,6 +27,12 @@ impl Pty {
     }
 
     pub fn running(project: &Project, args: &[&str]) -> Self {
+        let mut command = project.command(BINARY);
+        command.args(args);
+        Self::of(project, command)
+    }
+
+    pub fn of(project: &Project, mut command: std::process::Command) -> Self {
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         fcntl_setfd(&master, FdFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
@@ -36,8 +42,7 @@ impl Pty {
         let size = Winsize { ws_row: 40, ws_col: 160, ws_xpixel: 0, ws_ypixel: 0 };
         tcsetwinsize(&terminal, size).unwrap();
 
-        let mut command = project.command(BINARY);
-        command.args(args).env("TERM", "xterm");
+        command.env("TERM", "xterm");
         // SAFETY: the closure only makes system calls.
         unsafe {
             command.pre_exec(move || {

@@ -54,13 +54,13 @@ fn init_finds_the_agents_and_the_test_command_and_writes_a_valid_plan() {
         ("Cargo.toml", "", "cargo test", "execute:cargo test"),
         ("go.mod", "", "go test ./...", "execute:go test"),
         ("package.json", r#"{"scripts": {"test": "jest"}}"#, "npm test", "execute:npm test"),
-        ("pyproject.toml", "", "python3 -m pytest", "execute:pytest"),
+        ("pytest.ini", "", ".venv/bin/python -m pytest", "execute:.venv/bin/pytest"),
         ("Makefile", "test:\n", "make test", "execute:make"),
     ] {
         let machine = Machine::new();
         machine.program("codex-acp", "").0.commit(file, contents);
         machine.orchestrate("init").expect(0).says(test);
-        assert_contains(machine.read("plan.toml"), &format!("\nverify = \"{test}\""));
+        assert_contains(machine.read("orchestrate.toml"), &format!("\nverify = \"{test}\""));
         assert_contains(machine.read("agents.toml"), rule);
         assert_contains(machine.read("agents.toml"), "\n[agents.codex]");
         assert!(!machine.read("agents.toml").contains("claude"));
@@ -76,7 +76,10 @@ fn the_starter_plan_runs_as_it_is_with_git_or_without() {
         if !has_git {
             machine.0.sh("rm -rf .git");
         }
-        machine.orchestrate("init").expect(0).says("No test command");
+        machine.orchestrate("init").expect(0).says("no test command");
+        if !has_git {
+            machine.0.sh("(echo 'trust_project_settings = true'; cat ../agents.toml) > ../a; mv ../a ../agents.toml");
+        }
         machine.orchestrate("run plan.toml --agents ../agents.toml").expect(0).says("unchecked");
     }
 }
@@ -89,6 +92,108 @@ fn init_replaces_no_file() {
     machine.0.write("agents.toml", "# mine");
     machine.orchestrate("init").expect(2);
     assert_eq!([machine.read("plan.toml"), machine.read("agents.toml")], ["mine", "# mine"]);
+}
+
+#[test]
+fn init_trusts_only_the_settings_that_it_writes() {
+    for is_from_a_clone in [false, true] {
+        let machine = Machine::new();
+        if is_from_a_clone {
+            machine.0.commit("orchestrate.toml", "");
+        }
+        machine.orchestrate("init").expect(0);
+        machine.0.write("orchestrate.toml", "workspace.hosts = 'example.com'");
+        machine.orchestrate("check").expect(if is_from_a_clone { 2 } else { 0 });
+    }
+}
+
+#[test]
+fn init_does_not_hide_the_users_own_agents() {
+    let machine = Machine::new();
+    machine.0.beside("home/.config/orchestrate/agents.toml", "[agents.mine]\npreset = 'scripted'");
+    machine.orchestrate("init").expect(0).says("~/.config/orchestrate/agents.toml");
+    assert_eq!(machine.agent("mine")["default"], true);
+}
+
+#[test]
+fn init_relies_only_on_committed_files_and_names_a_missing_tool() {
+    let machine = Machine::new();
+    machine
+        .0
+        .commit("package.json", r#"{"scripts": {"test": "jest"}}"#)
+        .write("pnpm-lock.yaml", "");
+    let output = machine.orchestrate("init").expect(0).says("pnpm install --no-frozen-lockfile");
+    output.says("not committed: pnpm-lock.yaml").says("`pnpm` is not on your PATH");
+    assert_contains(machine.read("orchestrate.toml"), "**/package.json");
+}
+
+#[test]
+fn plan_and_import_replace_the_starter_plan_until_it_is_edited() {
+    for command in ["plan Build. --agents ../agents.toml", "import tasks.md"] {
+        let machine = Machine::new();
+        machine.0.script(&steps("{ say = '''```toml\n[tasks.a]\nprompt = \"Make it\"\n```''' }"));
+        machine.0.commit("tasks.md", "- [ ] T001 Make it\n");
+        machine.orchestrate("init").expect(0);
+        let starter = machine.read("plan.toml");
+        machine.orchestrate(command).expect(0);
+        assert_contains(machine.read("plan.toml"), "Make it");
+
+        let edited = starter.replace("README", "guide");
+        machine.0.write("plan.toml", &edited);
+        machine.orchestrate(command).expect(2).says("--output");
+        assert_eq!(machine.read("plan.toml"), edited);
+    }
+}
+
+#[test]
+fn each_error_of_a_first_run_ends_with_the_next_step() {
+    const NODE_AGENT: &str =
+        "echo '#!/usr/bin/env node' > ../bin/claude-agent-acp; chmod +x ../bin/claude-agent-acp";
+    const PROMPT: &str = "run -p Work --agents ../agents.toml";
+    let script = |step: &str| format!("echo \"[[turn]]\nsteps = [{step}]\" > ../script.toml");
+    let logged_out = script("{ error = { code = -32000, message = 'Authentication required' } }");
+    let works = script("{ write = 'a.txt', text = 'a' }");
+    let dies = "echo \"[agents.a]\ncommand = 'sh'\nargs = ['-c', 'exit 1']\" > agents.toml";
+    for (cause, args, code, step) in [
+        ("rm ../bin/git", "init", 2, "install git"),
+        ("rm ../bin/git", PROMPT, 2, "install git"),
+        ("rm -rf .git", PROMPT, 2, "`git init`"),
+        ("rm -rf .git; git init -q", PROMPT, 2, "git commit"),
+        ("rm -rf .git; git init -q; touch go.mod", "init", 0, "git commit"),
+        ("true", "run", 2, "orchestrate run -p"),
+        ("true", "run plan.toml", 2, "orchestrate init"),
+        ("true", "check --run", 2, "orchestrate init"),
+        ("touch orchestrate.toml", "check --run", 2, "set `verify`"),
+        ("true", "status", 2, "orchestrate run"),
+        ("true", "help nothing", 2, "help --all"),
+        ("true", "run -p Work", 2, "orchestrate agents install claude"),
+        ("true", "agents install claude", 2, "install Node.js 22 or later"),
+        (NODE_AGENT, "run -p Work", 2, "install Node.js"),
+        (dies, "run -p Work", 1, "orchestrate doctor"),
+        (&logged_out, PROMPT, 3, "orchestrate resume"),
+        (&works, &format!("{PROMPT} --setup false"), 1, "fix `setup`, then:  repeat your"),
+        (
+            &works,
+            &format!("{PROMPT} --verify no-such-runner"),
+            3,
+            "fix the check, then:  repeat your",
+        ),
+    ] {
+        let machine = Machine::new();
+        machine.0.sh(cause);
+        let output = machine.orchestrate(args).expect(code);
+        let text = if output.stdout.is_empty() { &output.stderr } else { &output.stdout };
+        let is_refusal = code == 2;
+        let end = text.trim_end().rsplit(if is_refusal { "\n" } else { "\n\n" }).next().unwrap();
+        assert!(end.contains(step) && end.starts_with("hint: ") == is_refusal, "{args}: {text}");
+    }
+    let machine = Machine::new();
+    machine.0.sh(&works);
+    machine
+        .orchestrate(PROMPT)
+        .expect(0)
+        .says("unchecked")
+        .says("set it in the plan or in orchestrate.toml");
 }
 
 #[test]
@@ -196,17 +301,21 @@ fn completions_know_the_commands_and_flags() {
 }
 
 #[test]
-fn help_puts_run_first_and_every_command_has_its_own() {
+fn the_first_help_is_short_and_help_all_has_every_command() {
     let machine = Machine::new();
-    let help = machine.orchestrate("--help").expect(0).says("Exit codes").stdout;
+    let first = machine.orchestrate("--help").expect(0).says("help --all").stdout;
+    assert!(first.lines().count() <= 24 && !first.contains("broadcast"), "{first}");
+    assert_eq!(machine.orchestrate("help").expect(0).stdout, first);
+    let own = machine.orchestrate("queue add --help").stdout;
+    assert_eq!(machine.orchestrate("help queue add").expect(0).stdout, own);
+    let help = machine.orchestrate("help --all").expect(0).says("Exit codes").stdout;
     let listed = help.split_once("\nRun:").unwrap().1.split_once("\nOptions:").unwrap().0;
     let commands = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let commands = Vec::from_iter(commands);
     assert_eq!(commands[0], "run");
     for command in commands {
         let usage = format!("Usage: orchestrate {command}");
-        machine.orchestrate(&format!("{command} --help")).expect(0).says(&usage);
+        machine.orchestrate(&format!("{command} --help")).expect(0).says(&usage).says("Example");
     }
-    machine.orchestrate("run --help").says("Examples:");
     machine.0.orchestrate(&[]).expect(2).says("orchestrate run plan.toml");
 }

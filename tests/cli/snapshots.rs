@@ -62,7 +62,8 @@ fn session(project: &Project, commands: &[&str]) -> String {
 
 /// The help of `command`, followed by that of each command which it lists.
 fn help_with_subcommands(project: &Project, command: &[&str]) -> String {
-    let args = [command, &["--help"]].concat();
+    let args =
+        if command.is_empty() { vec!["help", "--all"] } else { [command, &["--help"]].concat() };
     let help = project.orchestrate(&args).expect(0).stdout;
     let is_command_list = |section: &&str| {
         let heading = section.lines().next().unwrap_or_default();
@@ -72,7 +73,7 @@ fn help_with_subcommands(project: &Project, command: &[&str]) -> String {
     let rows = help.split("\n\n").filter(is_command_list).flat_map(|section| section.lines());
     let names = rows.filter_map(|row| row.strip_prefix("  ")?.split(' ').next());
     let subcommands: String = names
-        .filter(|name| !["", "help"].contains(name))
+        .filter(|name| !name.is_empty())
         .map(|name| help_with_subcommands(project, &[command, &[name]].concat()))
         .collect();
     format!("$ orchestrate {}\n{help}\n{subcommands}", args.join(" "))
@@ -81,7 +82,7 @@ fn help_with_subcommands(project: &Project, command: &[&str]) -> String {
 #[test]
 fn the_help_of_every_command() {
     let project = Project::new();
-    let help = help_with_subcommands(&project, &[]);
+    let help = session(&project, &["--help"]) + &help_with_subcommands(&project, &[]);
     settings().bind(|| insta::assert_snapshot!("help", help));
 }
 

@@ -25,7 +25,7 @@ fn a_python_project_with_an_editable_install() {
         );
     let install = "python3 -m venv .venv && .venv/bin/pip install --no-index -e . pytest";
     let mut shell = rig.command("sh");
-    rig.spawn(shell.args(["-c", install]).env("PIP_FIND_LINKS", wheels)).finish().expect(0);
+    rig.spawn(shell.args(["-c", install]).env("PIP_FIND_LINKS", &wheels)).finish().expect(0);
 
     let venv = rig.repo.join(".venv");
     let usual = env::var_os("PATH").unwrap();
@@ -33,7 +33,14 @@ fn a_python_project_with_an_editable_install() {
     let path = env::join_paths(path.into_iter().chain(env::split_paths(&usual))).unwrap();
     rig.set_variable("PATH", path);
     rig.set_variable("VIRTUAL_ENV", venv);
-    assert_judges_the_work(&rig, "python3 -m pytest", "src/calc/ops.py", "def add(a, b): return");
+    rig.set_variable("PIP_FIND_LINKS", wheels);
+    rig.set_variable("PIP_NO_INDEX", "1");
+    assert_judges_the_work(
+        &rig,
+        ".venv/bin/python -m pytest",
+        "src/calc/ops.py",
+        "def add(a, b): return",
+    );
 }
 
 #[test]

@@ -336,7 +336,7 @@ fn init_installs_a_node_workspace_that_has_no_lockfile() {
     let mut case = Case::node();
     case.shell("git rm -q package-lock.json && git commit -qm 'Keep no lockfile'");
     case.orchestrate(&["init"]).expect(0);
-    case.workspace = case.shell("grep ^setup plan.toml && rm plan.toml agents.toml");
+    case.workspace = case.shell("grep '^setup ' orchestrate.toml && rm *.toml");
     case.assert_judges_the_work(User);
 }
 

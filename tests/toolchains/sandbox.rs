@@ -146,6 +146,49 @@ fn assert_only_setup_has_the_token(toolchain: &Toolchain) {
     assert_eq!(case.shell(&format!("grep -rl {TOKEN} {ours} || true")), "");
 }
 
+/// From `init` to a landed commit with no edit. With no lockfile and no `.gitignore`, the commit has only the work.
+fn assert_init_is_enough(toolchain: &Toolchain, has_lockfile: bool) {
+    let case = Case::new(
+        &Toolchain {
+            lock: if has_lockfile { toolchain.lock } else { "rm .gitignore" },
+            ..*toolchain
+        },
+        Access::Public,
+    );
+    case.shell(&format!("{BINARY} init"));
+    let settings: toml::Table =
+        fs::read_to_string(case.repo.join("orchestrate.toml")).unwrap().parse().unwrap();
+    // As a real agent would, it runs the tests itself.
+    let verify = settings["defaults"]["verify"].as_str().unwrap();
+    case.script(&format!("[[turn]]\nsteps = [{{ shell = '{verify} && touch work.txt' }}]"));
+    let mut command = case.command(BINARY);
+    let mut run =
+        case.spawn(command.args(["run", "-p", "Work.", "--id", "r", "--agents", "../agents.toml"]));
+    wait_for(MAX_RUN_TIME, "the run", || run.has_ended());
+    run.finish().expect(0).says("the final check passed");
+    assert_eq!(case.git(&["diff", "--name-only", "main", "orchestrate/r"]), "work.txt");
+}
+
+#[test]
+fn init_is_enough_for_cargo() {
+    assert_init_is_enough(&CARGO, false);
+}
+
+#[test]
+fn init_is_enough_for_npm() {
+    assert_init_is_enough(&NPM, true);
+}
+
+#[test]
+fn init_is_enough_for_pnpm() {
+    assert_init_is_enough(&PNPM, true);
+}
+
+#[test]
+fn init_is_enough_for_go() {
+    assert_init_is_enough(&GO, true);
+}
+
 #[test]
 fn cargo_downloads_once() {
     assert_installs_and_tests_and_downloads_once(&CARGO);

@@ -7,22 +7,15 @@ use clap::Args;
 
 use crate::cli::plan_output::PlanOutput;
 use crate::import::{Grouping, ImportRequest, import};
-use crate::project::Project;
+use crate::project::{CheckSource, Project};
 use crate::report::{format_warning, print_stderr};
 use crate::text;
-
-pub const EXAMPLES: &str = "\
-Examples:
-  orchestrate import specs/001-login/tasks.md --by phase --verify \"npm test\"
-  orchestrate import .kiro/specs/login/tasks.md --output login.toml
-  orchestrate import .taskmaster/tasks/tasks.json --tag login
-  orchestrate import .beads/issues.jsonl";
 
 #[derive(Args)]
 pub struct ImportArgs {
     /// A tasks.md, tasks.json or issues.jsonl
     file: PathBuf,
-    /// A file that does not exist yet, or - for stdout
+    /// A new file, the unedited starter plan of `init`, or - for stdout
     #[arg(short, long, value_name = "FILE", default_value = "plan.toml")]
     output: PathBuf,
     /// A command that must pass on each task's work
@@ -42,7 +35,7 @@ pub async fn execute(project: &Project, arguments: ImportArgs) -> Result<()> {
     let request = ImportRequest { file, grouping: *by, tag: tag.as_deref(), verify };
     let plan = import(project, &request).await?;
     plan.warnings.iter().for_each(|warning| print_stderr(&format_warning(warning)));
-    if verify.is_empty() {
+    if verify.is_empty() && project.check_source(verify) != CheckSource::Project {
         print_stderr(&format_warning("nothing checks the work until you set `verify` in the plan"));
     }
     let done = match plan.done_count {

@@ -1,18 +1,56 @@
-//! The `init` command: writes a starter plan and agents file. Called by `cli::dispatch`.
+//! The `init` command: writes the project's settings, and offers to try them. Called by `cli::dispatch`.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::check::try_checks;
 use crate::project::Project;
-use crate::report::print;
-use crate::setup;
+use crate::report::{format_warning, print, print_stderr, table};
+use crate::setup::{self, Initialized};
+use crate::text;
 
-pub fn execute(project: &Project) -> Result<()> {
-    print(&setup::init(project)?.join("\n"));
-    print(
-        "
-Next, put your own task in plan.toml. Then:
-  orchestrate doctor
-  orchestrate run plan.toml",
-    );
-    Ok(())
+pub async fn execute(project: &Project) -> Result<ExitCode> {
+    let done = setup::init(project).await?;
+    print(&text::printable(&done.lines.join("\n")));
+    done.warnings.iter().for_each(|warning| print_stderr(&format_warning(warning)));
+    if done.can_be_tried && user_wants_a_trial()? {
+        let (config, warnings) = setup::check_plan(project, None, None, &[], None).await?;
+        warnings.iter().for_each(|warning| print_stderr(&format_warning(warning)));
+        return try_checks(project, &config, None).await;
+    }
+    print(&format!("\nNext:\n{}", next_steps(&done)));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Asks only at a terminal, so that a script never waits or runs the project's code unasked.
+fn user_wants_a_trial() -> Result<bool> {
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Ok(false);
+    }
+    let mut terminal = io::stdout();
+    write!(terminal, "\nTry these commands now, in a new worktree and with no agent? [Y/n] ")?;
+    terminal.flush()?;
+    let mut answer = String::new();
+    let has_answered = io::stdin().read_line(&mut answer)? > 0;
+    Ok(has_answered && ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+fn next_steps(done: &Initialized) -> String {
+    let steps = [
+        (
+            done.needs_commit,
+            "git add -A && git commit -m 'First commit'",
+            "Tasks start from a commit",
+        ),
+        (done.needs_agent, "orchestrate agents install claude", "Or codex, gemini, opencode"),
+        (done.has_commands, "orchestrate check --run", "Try the commands, with no agent"),
+        (true, "orchestrate doctor", "See that your agent is logged in"),
+        (true, "orchestrate run -p \"Fix the bug\"", "Or put tasks in plan.toml, and run that"),
+    ];
+    let due = steps.into_iter().filter(|(is_due, ..)| *is_due);
+    let rows: Vec<_> =
+        due.map(|(_, command, why)| vec![format!("  {command}"), why.into()]).collect();
+    table(&rows, usize::MAX)
 }

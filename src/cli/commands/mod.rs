@@ -1,6 +1,7 @@
 //! The commands that need more than a line of `cli::dispatch`, each with its own arguments.
 
 pub mod agents;
+pub mod check;
 pub mod daemon;
 pub mod decisions;
 pub mod demo;

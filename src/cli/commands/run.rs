@@ -3,7 +3,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::detach;
@@ -13,14 +13,6 @@ use crate::daemon::StartRun;
 use crate::ops::OpClient;
 use crate::project::Project;
 use crate::runner;
-
-pub const RUN_EXAMPLES: &str = "\
-Examples:
-  orchestrate run plan.toml
-  orchestrate run plan.toml --limit 3                  Try a `for_each` on three items
-  orchestrate run plan.toml --id nightly --remote origin --stop-after 50m --junit report.xml
-  orchestrate run --goal \"Add a login page\" --verify \"npm test\"
-  orchestrate run -p \"Fix issue 12\" --agent claude,codex --race --verify \"cargo test\"";
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -37,6 +29,11 @@ pub struct RunArgs {
 
 pub async fn run(project: &Project, arguments: RunArgs) -> Result<ExitCode> {
     let RunArgs { mut options, detach, reports, nats } = arguments;
+    ensure!(
+        options.plan.is_some() || options.prompt.is_some() || options.goal.is_some(),
+        "there is nothing to run\n\
+         hint: give a prompt, as in `orchestrate run -p \"Fix the bug\"`, or a plan, as in `orchestrate run plan.toml`"
+    );
     options.dir = project.subfolder().filter(|_| options.plan.is_none()).map(str::to_owned);
     if detach {
         return detach::run_in_daemon(

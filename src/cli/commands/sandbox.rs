@@ -9,21 +9,18 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::cli::shared_args::PlanInputs;
-use crate::plan::{LoadedPlan, Plan};
+use crate::ipc::InputContext;
+use crate::plan::{LoadedPlan, load_settings_alone};
 use crate::project::Project;
 use crate::report::{self, print, print_stderr};
 use crate::setup::{self, SandboxOptions};
-
-pub const EXAMPLES: &str = "Examples:
-  orchestrate sandbox --agent claude
-  orchestrate sandbox --plan plan.toml -- npm test";
 
 #[derive(Args)]
 pub struct SandboxArgs {
     /// Take this agent's policy [default: that of checks and `run` tasks]
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// Add what this plan's [workspace] says
+    /// Add what this plan's [workspace] says to what orchestrate.toml does
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
     #[command(flatten)]
@@ -37,18 +34,11 @@ pub async fn execute(project: &Project, args: SandboxArgs) -> Result<ExitCode> {
     let SandboxArgs { agent, plan, inputs, command } = args;
     ensure!(plan.is_some() || inputs.vars.is_empty(), "--var needs --plan");
     let agents_file = inputs.agents.file.as_deref();
-    let options = match plan {
-        Some(file) => {
-            let LoadedPlan { plan, agents, .. } =
-                project.load_config(&file, agents_file, &inputs.vars)?;
-            SandboxOptions { agents, agent, plan }
-        }
-        None => SandboxOptions {
-            agents: project.load_agents(agents_file)?,
-            agent,
-            plan: Plan::default(),
-        },
+    let LoadedPlan { plan, agents, .. } = match plan {
+        Some(file) => project.load_config(&file, agents_file, &inputs.vars)?,
+        None => load_settings_alone(agents_file, &[], &project.root, None).invalid_input()?,
     };
+    let options = SandboxOptions { agents, agent, plan };
     if command.is_empty() {
         print(&setup::describe_sandbox(project, &options).await?);
         return Ok(ExitCode::SUCCESS);
