@@ -13,6 +13,7 @@ mod checkout;
 mod delivery;
 mod honest;
 mod machine;
+mod manual;
 mod nights;
 mod red_tests;
 mod rig;

@@ -7,6 +7,7 @@ use std::ops::Deref;
 use std::process::Command;
 use std::time::Duration;
 
+use crate::manual::follow_recipe;
 use crate::rig;
 use crate::sandbox_projects::*;
 use crate::sandbox_registry::{Access, HOST, Registry, TOKEN};
@@ -222,6 +223,14 @@ fn go_downloads_once() {
 #[test]
 fn maven_downloads_once() {
     assert_installs_and_tests_and_downloads_once(&MAVEN);
+}
+
+#[test]
+fn the_jvm_recipe_lands_only_the_work() {
+    let case = Case::new(&MAVEN, Access::Public);
+    let work = "echo 'class App {}' > src/test/java/App.java";
+    let diff = follow_recipe(&case, case.command("bash"), "jvm", work);
+    assert_eq!(diff.matches("diff --git").count(), 1, "{diff}");
 }
 
 #[test]
