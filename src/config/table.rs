@@ -151,6 +151,10 @@ impl<'a> TomlField<'a> {
         self.value.get_ref()
     }
 
+    pub fn is_empty_list(&self) -> bool {
+        self.value().as_array().is_some_and(|items| items.is_empty())
+    }
+
     /// The value as JSON, whatever its type.
     pub fn json(&self) -> Value {
         fn convert(value: &DeValue) -> Value {

@@ -193,8 +193,11 @@ fn read_defaults<'a>(
         Some(table) => table.read(|table| WrittenTask::read(table, context)),
         None => WrittenTask::with_action(None),
     };
+    let is_cleared = |key: &str| {
+        field.and_then(|field| field.table()?.find(key)).is_some_and(|it| it.is_empty_list())
+    };
     match (project, context.agents) {
-        (Some(project), _) => defaults.inherit_from(project),
+        (Some(project), _) => defaults.inherit_from(project, is_cleared),
         (None, Some(agents)) => defaults.fall_back_on(agents.default_agent()),
         (None, None) => {}
     }
@@ -344,7 +347,9 @@ fn read_workspace(table: &mut TomlTable, values: TemplateValues) -> WorkspaceSet
     let mut access = access_in(table);
     // A plan that closes one more path does not mean to open those that the project closes.
     let unreadable = table.base().map(|project| access_in(project).unreadable).unwrap_or_default();
-    access.extend(&Access { unreadable, ..Access::default() });
+    if !access.unreadable.is_empty() {
+        access.extend(&Access { unreadable, ..Access::default() });
+    }
     let shared = mode == WorkspaceMode::Shared;
     WorkspaceSettings { copy, setup, setup_when, submodules, never_reuses, shared, access }
 }

@@ -104,8 +104,10 @@ impl<'a> WrittenTask<'a> {
     }
 
     /// Called on a plan's `[defaults]`: inherits from those of the project, as a task does from the plan's.
-    pub fn inherit_from(&mut self, project: &Self) {
-        for key in TASK_KEYS.iter().filter(|key| project.has(key.name())) {
+    /// It takes nothing for a key that `is_cleared`, even if the key's lists add up.
+    pub fn inherit_from(&mut self, project: &Self, is_cleared: impl Fn(&str) -> bool) {
+        for key in TASK_KEYS.iter().filter(|key| project.has(key.name()) && !is_cleared(key.name()))
+        {
             let is_left_out = !self.has(key.name());
             key.inherit(&mut self.values, &project.values, InheritFrom::Defaults { is_left_out });
             self.given.extend(is_left_out.then(|| key.name()));

@@ -371,7 +371,7 @@ fn next_steps(status: &StatusReport) -> Option<String> {
         if has(TaskState::Failed) && status.status != RunStatus::Paused { " --retry" } else { "" };
     let rerun = match status.is_from_prompt {
         // Its plan file would keep the old flags.
-        true => format!("repeat your `orchestrate run` command, with --id {id}"),
+        true => "give the same prompt or goal again".into(),
         false => text::printable(status.rerun_command.as_deref().unwrap_or_default()),
     };
     let has_error = |start: &str| {

@@ -64,6 +64,10 @@ pub async fn run(
         (config, discovered) = (load_config(project, &plan_file, options, None).await?, None);
     }
     config.plan.item_limit = options.limit.map(Into::into);
+    if options.only_plans {
+        // Nothing will land, and the pause after planning is no news for the project's hooks.
+        config.plan.deliver = Default::default();
+    }
     let repo = project.repo_for(&config.plan)?;
     let revision = options.base.as_deref().unwrap_or("HEAD");
     let unknown = || match options.base {

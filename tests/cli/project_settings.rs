@@ -97,6 +97,24 @@ fn a_plan_adds_to_what_the_file_protects_and_closes() {
     let policy = project.orchestrate(&["sandbox", "--plan", "../plan.toml"]).expect(0);
     policy.says("repo/private").says("repo/hidden");
     project.orchestrate(&["sandbox"]).expect(0).says("repo/private");
+
+    project.plan(&format!("defaults.protect = []\nworkspace.unreadable = []{ONE_TASK}"));
+    project.run(&[]).expect(0);
+    let policy = project.orchestrate(&["sandbox", "--plan", "../plan.toml"]).expect(0).stdout;
+    assert!(!policy.contains("repo/private"), "{policy}");
+}
+
+#[test]
+fn planning_is_set_up_and_delivers_nothing() {
+    let project = project_with(
+        "workspace.setup = 'touch installed'\n[deliver]\nbranches = 'per-task'\non_wait = 'touch $NOTES/told'",
+    );
+    trust(&project);
+    let reply = "{ say = \"```toml\\ntasks.a.prompt = 'Work.'\\n```\" }";
+    project.script(&steps(&format!("{{ shell = 'cp installed $NOTES' }}, {reply}")));
+    project.orchestrate(&["plan", "Build it.", "-o", "-", "--agents", "../agents.toml"]).expect(0);
+    assert!(project.notes.join("installed").exists() && !project.notes.join("told").exists());
+    assert_eq!(project.git(&["for-each-ref", "--format=%(refname)"]), "refs/heads/main");
 }
 
 #[test]

@@ -171,12 +171,12 @@ fn each_error_of_a_first_run_ends_with_the_next_step() {
         (NODE_AGENT, "run -p Work", 2, "install Node.js"),
         (dies, "run -p Work", 1, "orchestrate doctor"),
         (&logged_out, PROMPT, 3, "orchestrate resume"),
-        (&works, &format!("{PROMPT} --setup false"), 1, "fix `setup`, then:  repeat your"),
+        (&works, &format!("{PROMPT} --setup false"), 1, "fix `setup`, then:  give the same prompt"),
         (
             &works,
             &format!("{PROMPT} --verify no-such-runner"),
             3,
-            "fix the check, then:  repeat your",
+            "fix the check, then:  give the same prompt",
         ),
     ] {
         let machine = Machine::new();
