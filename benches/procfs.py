@@ -34,6 +34,11 @@ def peak_megabytes(pid: int) -> float:
     return _megabytes(Path(f"/proc/{pid}/status"), "VmHWM")
 
 
+def data_megabytes(pid: int) -> float:
+    """What is resident now, without the program's code and other mapped files."""
+    return _megabytes(Path(f"/proc/{pid}/status"), "RssAnon")
+
+
 def proportional_megabytes(pid: int) -> float:
     """What is resident now, with each shared page divided among its users."""
     return _megabytes(Path(f"/proc/{pid}/smaps_rollup"), "Pss")

@@ -12,10 +12,10 @@ from figure import Figure
 from . import (
     against_acpx,
     against_git,
-    against_make,
     growth,
     resources,
     sandbox,
+    scheduling,
     served,
     spread,
     warm,
@@ -24,7 +24,8 @@ from . import (
 ROWS: dict[str, Callable[[Bench], list[Figure]]] = {
     "second": warm.second_run,
     "first": warm.first_run,
-    "dag": against_make.dag,
+    "dag": scheduling.against_make,
+    "ninja": scheduling.against_ninja,
     "chain": against_acpx.chain,
     "claude": against_acpx.claude,
     "codex": against_acpx.codex,

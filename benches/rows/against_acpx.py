@@ -53,8 +53,8 @@ def chain(bench: Bench) -> list[Figure]:
         Figure(
             f"A chain of {CHAIN_LENGTH} instant tasks",
             ours,
-            must=1 / 15,
-            aim=1 / 50,
+            must=1 / 40,
+            aim=1 / 60,
             peer=f"acpx {fastest}",
             theirs=theirs,
             note=f"Short trials put acpx's modes at: {trials}.",
@@ -95,30 +95,43 @@ def chain_by_acpx(bench: Bench, mode: Mode, length: int) -> float:
 
 def claude(bench: Bench) -> list[Figure]:
     """20 one-edit tasks on the real Claude wrapper, against `acpx exec`"""
-    return [wrapper(bench, "claude", "claude-agent-acp", mode="default")]
+    return wrapper(bench, "claude", "claude-agent-acp", "default", {"": ""}, must=1 / 4)
 
 
 def codex(bench: Bench) -> list[Figure]:
-    """20 one-edit tasks on the real Codex wrapper, against `acpx exec`"""
-    return [wrapper(bench, "codex", "codex-acp", mode="workspace-write")]
+    """20 one-edit tasks on the real Codex wrapper, in each sandbox, against `acpx exec`"""
+    sandboxes = {
+        ", in its own sandbox": "",
+        ", in our sandbox": "[agents.codex]\nmode = 'agent-full-access'\n",
+    }
+    return wrapper(bench, "codex", "codex-acp", "workspace-write", sandboxes, must=1 / 7)
 
 
-def wrapper(bench: Bench, agent: str, program: str, mode: str) -> Figure:
-    """`mode` is the one that orchestrate selects, so that the agent does the same for both."""
+def wrapper(
+    bench: Bench, agent: str, program: str, mode: str, settings: dict[str, str], must: float
+) -> list[Figure]:
+    """A figure for each `agents.toml` in `settings`. acpx gets `mode`, which is our default."""
     tasks: dict[str, Json] = {
         f"t{at}": {"agent": agent, "prompt": f"Write a file.\n@model write t{at}.txt t{at}\n"}
         for at in range(EDITS)
     }
     prompts = [keys["prompt"] for keys in tasks.values()]
-    ours, theirs = [], []
+    ours: dict[str, list[float]] = {name: [] for name in settings}
+    theirs = []
     with model_server() as url:
         for _ in bench.rounds(2):
-            ours.append(project_for(bench, agent, url).run(tasks, seats=1).seconds)
+            for name, text in settings.items():
+                project = project_for(bench, agent, url)
+                project.agents(text)
+                ours[name].append(project.run(tasks, seats=1).seconds)
             project = project_for(bench, agent, url)
             theirs.append(by_exec(project, program, prompts, "--config-option", f"mode={mode}"))
             require_files(project.repo, tasks)
     work = f"{EDITS} one-edit tasks on the {agent.title()} wrapper, one seat"
-    return Figure(work, ours, must=1 / 3, aim=1 / 10, peer="`acpx exec`", theirs=theirs)
+    return [
+        Figure(work + name, samples, must=must, aim=1 / 10, peer="`acpx exec`", theirs=theirs)
+        for name, samples in ours.items()
+    ]
 
 
 @contextmanager

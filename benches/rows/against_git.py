@@ -46,7 +46,7 @@ def large(bench: Bench) -> list[Figure]:
         commits = project.git("rev-list", "--count", "main..HEAD", cwd=worktree)
         require(int(commits) == CHAIN_LENGTH, f"bare git made {commits} commits")
     work = f"A chain of {CHAIN_LENGTH} tasks among {FILES:,} files, per task after the first"
-    return [Figure(work, ours, must=1.5, aim=1, peer="bare git", theirs=theirs)]
+    return [Figure(work, ours, must=1.1, aim=0.9, peer="bare git", theirs=theirs)]
 
 
 def batch(bench: Bench) -> list[Figure]:

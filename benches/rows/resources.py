@@ -16,34 +16,40 @@ SETTLING, WATCH = 1, 5
 
 def memory(bench: Bench) -> list[Figure]:
     """the main process's peak memory, for 1,000 tasks on 8 seats"""
-    peaks, helpers = [], []
+    peaks, helpers, private = [], [], []
     for _ in bench.rounds(2):
         project, tasks = Project(bench), wide(TASKS)
         project.plan(tasks)
         with project.running(*project.run_command(SEATS)) as process:
-            peak, beside = watch_memory(process)
+            peak, own, beside = watch_memory(process)
         project.require_success(process)
         project.require_landed(tasks)
         peaks.append(peak)
         helpers.append(beside)
+        private.append(own)
     work = f"Peak memory of the main process, {TASKS:,} tasks on {SEATS} seats"
-    note = f"Its supervisors and git processes together held at most {max(helpers):.1f} MB more."
-    return [Figure(work, peaks, must=30, aim=15, unit="MB", note=note)]
+    note = (
+        f"At most {max(private):.1f} MB of that is its own data. The rest is code, which all our"
+        " processes share, and which the kernel maps in blocks of 64 KiB whether or not it runs."
+        f" Its supervisors and git processes together held at most {max(helpers):.1f} MB more."
+    )
+    return [Figure(work, peaks, must=22, aim=15, unit="MB", note=note)]
 
 
-def watch_memory(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    """The peaks of a process, and of the sum of its helpers."""
-    peak = beside = helpers_due = 0.0
+def watch_memory(process: subprocess.Popen[bytes]) -> tuple[float, float, float]:
+    """The peaks of a process, of its data alone, and of the sum of its helpers."""
+    peak = data = beside = helpers_due = 0.0
     deadline = time.monotonic() + PATIENCE
     while not await_exit(process, PEAK_INTERVAL) and time.monotonic() < deadline:
         peak = max(peak, procfs.peak_megabytes(process.pid))
+        data = max(data, procfs.data_megabytes(process.pid))
         if time.monotonic() > helpers_due:
             beside = max(
                 beside, sum(map(procfs.proportional_megabytes, procfs.helpers(process.pid)))
             )
             helpers_due = time.monotonic() + HELPER_INTERVAL
     require(peak, "its memory could not be read")
-    return peak, beside
+    return peak, data, beside
 
 
 def idle(bench: Bench) -> list[Figure]:

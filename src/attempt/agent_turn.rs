@@ -16,6 +16,7 @@ use crate::event::{
 use crate::ids::Oid;
 use crate::job_channel::StopLevel;
 use crate::plan::WriteScope;
+use crate::pool::Place;
 use crate::process::ProcessSet;
 use crate::progress::MailboxEntry;
 use crate::sandbox::ProcessRole;
@@ -69,6 +70,11 @@ impl TurnRequest<'_> {
 /// Starts or restores the agent's session. Returns whether that session already knows the task.
 pub async fn connect(attempt: &mut Attempt<'_>) -> Result<bool, AttemptError> {
     usage::require_known_cost(attempt).await?;
+    if let Some(place) = &attempt.context.place {
+        attempt.report_activity("waiting for a place");
+        let reclaimed = attempt.context.stop.run_until(StopLevel::Turns, reclaim(place, attempt));
+        reclaimed.await.ok_or(AttemptError::Interrupted(None))?;
+    }
     attempt.report_activity("starting the agent");
     let restore = attempt.progress.restorable_session();
     let Assignment { run, workspace, model, effort, .. } = attempt.assignment;
@@ -91,6 +97,16 @@ pub async fn connect(attempt: &mut Attempt<'_>) -> Result<bool, AttemptError> {
         true => AttemptError::Fatal(failure),
         false => AttemptError::Interrupted(Some(failure)),
     })
+}
+
+/// Waits for a place, unless another task has written. That task may hold the very place while it waits for a reply.
+async fn reclaim(place: &Place, attempt: &Attempt<'_>) {
+    let mut mailbox = attempt.context.mailbox.clone();
+    let from_task = mailbox.wait_for(|it| it.requiring_turn().any(|entry| entry.is_from_task));
+    tokio::select! {
+        () = place.reclaim() => {}
+        Ok(_) = from_task => place.reclaim_now(),
+    }
 }
 
 /// Whether `failure` may come from the task's own `model` or `effort`. It then fails only this task, since the agent
@@ -295,15 +311,15 @@ async fn stop_leftover_processes(
     helpers: &[&str],
     outcome: &TurnOutcome,
 ) -> Option<AcpClient> {
-    if client.process().has_grown_since(&processes_before) {
+    let mut has_leftovers = client.process().has_grown_since(&processes_before);
+    if has_leftovers {
         processes_before.add_helpers(client.process(), helpers);
+        has_leftovers = client.process().has_grown_since(&processes_before);
     }
     let needs_restart = |failure: &Failure| failure.kind.policy().agent == AgentEffect::Restart;
     let crashed = matches!(outcome, TurnOutcome::Failed(failure) if needs_restart(failure));
     let mut must_stop = crashed || client.is_in_turn();
-    if !must_stop
-        && (client.has_running_command() || client.process().has_grown_since(&processes_before))
-    {
+    if !must_stop && (client.has_running_command() || has_leftovers) {
         if client.can_close() && client.can_restore() {
             // The next prompt restores the session, which restarts any helper process that is killed here.
             must_stop = client.close_session().await.is_err();

@@ -15,6 +15,7 @@ use crate::job_channel::{Reporter, StopSignal};
 use crate::plan::{
     ChangesPolicy, Check, CheckKey, SpendLimit, Task, WorkspaceSettings, WriteScope,
 };
+use crate::pool::Place;
 use crate::process::Log;
 use crate::progress::{SharedCheckState, TaskMailbox, TaskProgress};
 use crate::sandbox::SandboxProfile;
@@ -130,6 +131,8 @@ pub struct AttemptContext {
     pub stop: StopSignal,
     /// The task's mail, as of the latest event that has been stored.
     pub mailbox: tokio::sync::watch::Receiver<TaskMailbox>,
+    /// Set if the task may lend its place during its checks.
+    pub place: Option<Place>,
     pub log: Log,
     pub transcript: Log,
 }

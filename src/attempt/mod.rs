@@ -66,6 +66,16 @@ pub async fn run_attempt(
     }
 }
 
+/// Checks out the assignment's `base` in `seat` and runs `setup`, ahead of the task. Returns whether that has worked.
+pub async fn prepare_seat(
+    assignment: &Assignment,
+    seat: &mut Seat,
+    context: &AttemptContext,
+) -> bool {
+    let attempt = &mut Attempt::new(assignment, seat, context);
+    worktree_setup::set_up(attempt, worktree_setup::StartingPoint::Tip).await.is_ok()
+}
+
 async fn run_job(attempt: &mut Attempt<'_>) -> AttemptResult {
     let assignment = attempt.assignment;
     match (assignment.duty, &assignment.task.spec.action) {

@@ -25,7 +25,7 @@ const MAX_CACHED_RESULTS: usize = 32;
 
 /// The cached results of checks, and the worktrees that produce them. All the tasks of a run share one.
 pub struct Baselines {
-    pub(super) factory: WorkspaceFactory,
+    pub factory: WorkspaceFactory,
     /// Where the time of each `setup` is reported. `None` outside a run's own process.
     pub(super) reporter: Option<Reporter>,
     /// No agent works here, so no file that one left can change a result. It is made when first needed.
@@ -175,7 +175,7 @@ impl Checker<'_> {
         analysis: &CommandAnalysis,
     ) -> Result<Execution, StepError> {
         let prepared = self.prepare(workspace, commit, check.owner.as_ref()).await;
-        if self.base.as_ref() != Some(commit) {
+        if !self.is_landed_base(commit).await? {
             workspace.set_reuse(Reuse::TasksWork);
         }
         match prepared {
@@ -184,6 +184,20 @@ impl Checker<'_> {
                 Ok(Execution::failed(failure))
             }
             Err(error) => Err(error),
+        }
+    }
+
+    /// Whether `commit` is the base, and on the branch. The base of an early check may never land.
+    async fn is_landed_base(&self, commit: &Oid) -> Result<bool> {
+        let Some((repo, _)) = self.repo_and_base().filter(|(_, base)| *base == commit) else {
+            return Ok(false);
+        };
+        if self.untouched_base == Some(commit) {
+            return Ok(true);
+        }
+        match repo.branch_tip(&self.branch).await? {
+            Some(tip) => repo.is_ancestor(commit, &tip).await,
+            None => Ok(false),
         }
     }
 

@@ -16,6 +16,20 @@ pub struct CheckDeduplicator {
     per_task: HashSet<CheckKey>,
 }
 
+/// The checks that have been met so far.
+pub struct SeenChecks<'a> {
+    deduplicator: &'a CheckDeduplicator,
+    seen: HashSet<CheckIdentity>,
+}
+
+impl SeenChecks<'_> {
+    /// Those of `checks` that are met for the first time.
+    pub fn keep_new(&mut self, checks: impl IntoIterator<Item = Check>) -> Vec<Check> {
+        let is_new = |check: &Check| self.seen.insert(self.deduplicator.identity(check));
+        checks.into_iter().filter(is_new).collect()
+    }
+}
+
 impl CheckDeduplicator {
     /// Finds those of `checks` that several tasks have, and whose result may depend on the task.
     pub async fn of<'a>(
@@ -47,8 +61,12 @@ impl CheckDeduplicator {
         checks: impl IntoIterator<Item = Check>,
         passed: &[Check],
     ) -> Vec<Check> {
-        let mut seen: HashSet<_> = passed.iter().map(|check| self.identity(check)).collect();
-        checks.into_iter().filter(|check| seen.insert(self.identity(check))).collect()
+        let seen = passed.iter().map(|check| self.identity(check)).collect();
+        SeenChecks { deduplicator: self, seen }.keep_new(checks)
+    }
+
+    pub fn none_seen(&self) -> SeenChecks<'_> {
+        SeenChecks { deduplicator: self, seen: HashSet::new() }
     }
 
     fn identity(&self, check: &Check) -> CheckIdentity {

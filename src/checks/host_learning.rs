@@ -106,8 +106,10 @@ impl Checker<'_> {
         workspace.make_temp()?;
         if let Some(base) = self.untouched_base {
             self.check_out(workspace, base).await?;
-            let shell = self.setup_shell(workspace, None)?;
-            self.provision_once(workspace, base, &shell).await?;
+            if let Some(fingerprint) = workspace.pending_setup(self.workspace_settings).await? {
+                let shell = self.setup_shell(workspace, None)?;
+                self.provision_once(workspace, base, &shell, fingerprint).await?;
+            }
         }
         let Some(check) = check else { return Ok(()) };
         let analysis =

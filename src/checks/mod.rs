@@ -32,7 +32,7 @@ use anyhow::Result;
 pub use baseline::Baselines;
 pub use changed_checks::is_test_file;
 pub use command_analysis::ProjectFiles;
-pub use dedup::CheckDeduplicator;
+pub use dedup::{CheckDeduplicator, SeenChecks};
 pub use execute::enter_dir;
 #[cfg(any(test, feature = "fuzz"))]
 pub use test_names::read_as_every_report;
@@ -97,14 +97,15 @@ impl Checker<'_> {
         commit: &Oid,
         task: Option<&TaskId>,
     ) -> Result<(), StepError> {
-        loop {
+        while let Some(fingerprint) = workspace.pending_setup(self.workspace_settings).await? {
             let shell = self.setup_shell(workspace, task)?;
-            match self.provision_once(workspace, commit, &shell).await {
+            match self.provision_once(workspace, commit, &shell, fingerprint).await {
                 Err(StepError::Failed(_))
                     if self.opens_refused_host(&shell.refused_hosts(), None).await? => {}
                 outcome => return outcome,
             }
         }
+        Ok(())
     }
 
     async fn provision_once(
@@ -112,9 +113,9 @@ impl Checker<'_> {
         workspace: &mut Workspace,
         commit: &Oid,
         shell: &Shell<'_>,
+        fingerprint: String,
     ) -> Result<(), StepError> {
         let (settings, started) = (self.workspace_settings, Instant::now());
-        let Some(fingerprint) = workspace.pending_setup(settings).await? else { return Ok(()) };
         let project = &workspace.factory().sandbox;
         let policy =
             self.profile.map(|it| project.policy(ProcessRole::Setup, it, &settings.access));

@@ -12,7 +12,7 @@ use crate::store::EventStore;
 
 /// The store tells checkpoints apart only by the package's version, which many builds share. Increase this whenever the
 /// scheduler's state changes its shape or its meaning.
-const CHECKPOINT_FORMAT: u32 = 7;
+const CHECKPOINT_FORMAT: u32 = 8;
 
 /// A checkpoint costs about as much to read as the events of an uneventful run, so such a run has none.
 const EVENTS_PER_TASK: u64 = 20;

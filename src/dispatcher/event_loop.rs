@@ -34,6 +34,9 @@ impl Dispatcher<'_> {
         self.jobs.shutdown().await;
         self.stop.0.send_replace(StopLevel::Everything);
         while self.host_learners.join_next().await.is_some() {}
+        if let Some(prepared) = self.spare_seat.finished().await {
+            self.finish_spare_seat(prepared);
+        }
         self.release_workspaces().await;
         ending
     }
@@ -44,6 +47,7 @@ impl Dispatcher<'_> {
         let _ = tokio::join!(
             self.pool.close(),
             self.baselines.close(),
+            self.early_checks.close(),
             OptionFuture::from(merge_workspace)
         );
         if let Some(warm) = self.pool.workspace_factory().warm.as_ref()
@@ -82,6 +86,8 @@ impl Dispatcher<'_> {
                 self.journal.record_all(self.settings.redo.iter().map(unused))?;
                 return Ok(ending);
             }
+            self.start_early_check();
+            self.prepare_spare_seat_if_due();
             self.record_worker_changes()?;
             self.record_seats_awaited()?;
             self.recall_queued();
@@ -93,6 +99,8 @@ impl Dispatcher<'_> {
                 files = inboxes.changed() => self.sync_inbox_files(files).map(drop)?,
                 () = self.pool.wait_for_wakeup() => {}
                 Some(_) = OptionFuture::from(workers.as_mut().map(watch::Receiver::changed)) => {}
+                Ok(()) = self.early_checks.slow_stack.changed() => {}
+                Some(prepared) = self.spare_seat.finished() => self.finish_spare_seat(prepared),
                 Some(report) = self.reports.recv() => self.handle_report(report)?,
                 (id, answer) = permission_requests::next_to_close(&mut self.permissions) => {
                     self.close_permission(id, answer)?
@@ -108,7 +116,10 @@ impl Dispatcher<'_> {
 
     /// Executes commands until there is none. The event that ends the run is returned instead of being recorded.
     fn execute_commands(&mut self) -> Result<Option<RunEvent>> {
-        while let Some(command) = self.next_command() {
+        while let Some(mut command) = self.next_command() {
+            if let (ScheduleCommand::Land { tasks }, Some(_)) = (&mut command, &self.merge_queue) {
+                self.early_checks.narrow_batch(tasks);
+            }
             match &command {
                 ScheduleCommand::Record(Event::Run(ending @ RunEvent::RunFinished { .. })) => {
                     return Ok(self.jobs.is_empty().then(|| ending.clone()));
@@ -122,6 +133,8 @@ impl Dispatcher<'_> {
                 {
                     break;
                 }
+                // An early check that was given up is about to end.
+                ScheduleCommand::RunFinalCheck if self.early_checks.is_running() => break,
                 ScheduleCommand::Start { task, .. } => {
                     if let Some(failed) = self.claim_branch(task) {
                         self.record([failed])?;
@@ -185,6 +198,9 @@ impl Dispatcher<'_> {
                 } = &event
                 {
                     self.sync_task_inbox(task)?;
+                }
+                if matches!(event, Event::Task { event: TaskEvent::TurnStarted { .. }, .. }) {
+                    self.spare_seat.note_turn();
                 }
                 self.close_abandoned_permissions()?;
                 let is_spend_of_turn = matches!(
@@ -251,6 +267,7 @@ impl Dispatcher<'_> {
         self.settings.live_activity.send_modify(|live_activity| live_activity.revision += 1);
         self.pusher.note_new_events();
         self.close_prompts();
+        self.early_checks.note_phases(self.journal.schedule());
         for loser in
             self.journal.schedule().losers().map(|entry| entry.task.id.clone()).collect::<Vec<_>>()
         {
@@ -263,7 +280,8 @@ impl Dispatcher<'_> {
             None if schedule.spent_budget().is_some() => StopLevel::Turns,
             None => return Ok(()),
         };
-        for stop in self.seated.values().map(|seated| &seated.stop).chain([&self.stop.0]) {
+        let seated = self.seated.values().map(|seated| &seated.stop);
+        for stop in seated.chain([&self.stop.0, &self.early_checks.stop]) {
             stop.send_modify(|current| *current = level.max(*current));
         }
         Ok(())
@@ -307,6 +325,7 @@ impl Dispatcher<'_> {
             self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
             wait_ends.map(awake_clock::Instant::next_reading),
             self.pool.next_deadline(),
+            self.spare_seat.deadline(),
             self.journal.flush_due(),
         ];
         deadlines.into_iter().flatten().min()

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::Result;
+use tokio::sync::watch;
 
 use super::assignment::{
     build_assignment, build_branch_moves, build_candidate, build_replay_batch,
 };
 use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
-use crate::attempt::{self, AttemptContext};
+use crate::attempt::{self, Assignment, AttemptContext};
 use crate::checks::Baselines;
 use crate::cluster::Lease;
 use crate::event::{
@@ -20,6 +21,7 @@ use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::merge_queue::{MergeQueue, RunBranch};
 use crate::pool::{Pool, Seat};
 use crate::process::Log;
+use crate::progress::{PassedLists, TaskMailbox};
 use crate::sandbox::SandboxProfile;
 use crate::schedule::{TaskEntry, TaskPhase};
 use crate::workspace::Reuse;
@@ -36,6 +38,8 @@ pub enum JobResult {
         merge_queue: Box<MergeQueue>,
         events: Vec<Event>,
     },
+    /// Holds the copy of the merge queue that the check has used.
+    EarlyCheck(Box<MergeQueue>),
     Other(Event),
     /// What the `feedback` command has printed for a task.
     Feedback {
@@ -82,6 +86,10 @@ pub async fn new_merge_queue(
         last_merge_verify: None,
         passed_tips: HashSet::new(),
         failed_landings: 0,
+        passed_lists: PassedLists::default(),
+        machine_key: Rc::default(),
+        is_serial: pool.is_serial() || pool.workspace_factory().check_limit.size() == 1,
+        slow_stack: watch::Sender::default(),
     })
 }
 
@@ -94,14 +102,13 @@ impl Dispatcher<'_> {
     ) {
         let mut assignment = build_assignment(self.journal.schedule(), task, duty);
         assignment.guarded = self.pool.guarded_folders();
-        let place = match self.lease_for(&assignment, agent) {
+        let location = match self.lease_for(&assignment, agent) {
             Some(lease) => SeatLocation::Worker(lease),
             None => SeatLocation::Local(Box::new(self.pool.grant(agent))),
         };
         let (stop_sender, stop) = StopSignal::channel();
-        let (mailbox_sender, mailbox) =
-            tokio::sync::watch::channel(assignment.progress.mailbox.clone());
-        let temp = match &place {
+        let (mailbox_sender, mailbox) = watch::channel(assignment.progress.mailbox.clone());
+        let temp = match &location {
             SeatLocation::Local(seat) => Some(seat.workspace.temp().into()),
             SeatLocation::Worker(_) => None,
         };
@@ -116,26 +123,14 @@ impl Dispatcher<'_> {
         };
         self.seated.insert(task.clone(), seated);
         self.stop_turns_over_budget();
-        let log = |path| Log::new(path, self.settings.secrets.clone());
-        let dir = self.journal.dir();
-        let id = assignment.task.public_id();
-        let context = AttemptContext {
-            agents: self.settings.agents.clone(),
-            permissions: self.settings.permissions.clone(),
-            profile: self.profile_for_all(),
-            baselines: self.baselines.clone(),
-            reporter: self.reporter.clone(),
-            stop,
-            mailbox,
-            log: log(dir.task_log(id)),
-            transcript: log(dir.transcript(id)),
-        };
-        let mut seat = match place {
+        let mut context = self.attempt_context(&assignment, stop, mailbox);
+        let mut seat = match location {
             SeatLocation::Worker(lease) => {
                 return self.start_on_worker(lease, assignment, context);
             }
             SeatLocation::Local(seat) => seat,
         };
+        context.place = self.pool.lendable_place(&seat);
         // Nothing may run beside a serial run's task, and hosts can be learned in a shared folder only while it is
         // untouched. In both cases, the attempt waits until the hosts are learned.
         let learns_first = self.pool.is_serial() || assignment.workspace.shared;
@@ -147,6 +142,28 @@ impl Dispatcher<'_> {
             let outcome = attempt::run_attempt(&assignment, &mut seat, &context).await;
             JobResult::Attempt { task: assignment.task.id.clone(), seat: Some(seat), outcome }
         });
+    }
+
+    pub(super) fn attempt_context(
+        &self,
+        assignment: &Assignment,
+        stop: StopSignal,
+        mailbox: watch::Receiver<TaskMailbox>,
+    ) -> AttemptContext {
+        let log = |path| Log::new(path, self.settings.secrets.clone());
+        let (dir, task) = (self.journal.dir(), assignment.task.public_id());
+        AttemptContext {
+            place: None,
+            agents: self.settings.agents.clone(),
+            permissions: self.settings.permissions.clone(),
+            profile: self.profile_for_all(),
+            baselines: self.baselines.clone(),
+            reporter: self.reporter.clone(),
+            stop,
+            mailbox,
+            log: log(dir.task_log(task)),
+            transcript: log(dir.transcript(task)),
+        }
     }
 
     /// Stops a task if it holds a seat, so that it ends with `ending`. Returns whether it holds one.
@@ -164,7 +181,13 @@ impl Dispatcher<'_> {
             .filter_map(|task| schedule.entry(task))
             .map(|entry| build_candidate(schedule, entry))
             .collect();
-        self.start_merge_queue_job(async move |merge_queue| merge_queue.land(&batch).await);
+        let early_result = self.early_checks.take_result();
+        self.start_merge_queue_job(async move |merge_queue| {
+            if let Some(early_result) = early_result {
+                merge_queue.adopt(early_result).await;
+            }
+            merge_queue.land(&batch).await
+        });
     }
 
     pub(super) fn start_final_check(&mut self) {
@@ -206,6 +229,7 @@ impl Dispatcher<'_> {
         let mut merge_queue =
             Box::new(self.merge_queue.take().expect("the merge queue does one thing at a time"));
         merge_queue.profile = self.profile_for_all();
+        merge_queue.passed_lists.clone_from(self.journal.schedule().passed_lists());
         self.jobs.spawn_local(async move {
             let events = work(&mut merge_queue).await;
             JobResult::MergeQueue { merge_queue, events }
@@ -236,11 +260,16 @@ impl Dispatcher<'_> {
         let (task, seat, outcome) = match finished {
             JobResult::Attempt { task, seat, outcome } => (task, seat, outcome),
             JobResult::MergeQueue { merge_queue, events } => {
+                self.early_checks.note_tip(merge_queue.tip());
                 self.merge_queue = Some(*merge_queue);
                 let schedule = self.journal.schedule();
                 let events: Vec<_> =
                     events.into_iter().map(|event| schedule.escalate_if_due(event)).collect();
                 return self.record(events);
+            }
+            JobResult::EarlyCheck(merge_queue) => {
+                self.early_checks.merge_queue = Some(merge_queue);
+                return Ok(());
             }
             JobResult::Other(event) => return self.record([event]),
             JobResult::Feedback { task, output } => return self.finish_feedback(&task, output),

@@ -8,6 +8,7 @@ mod closed_branches;
 mod control_handler;
 mod control_request;
 mod delivery_hooks;
+mod early_checks;
 mod event_loop;
 mod feedback;
 mod hook_command;
@@ -29,6 +30,7 @@ mod recovery;
 mod remote_pusher;
 mod rewritten_history;
 mod run_files;
+mod spare_seats;
 mod splits;
 mod staging_branches;
 mod task_identity;
@@ -51,6 +53,7 @@ pub use checkpoint::replay;
 pub use closed_branches::close_finished_branches;
 pub use control_request::{ControlRequest, PERSON_AS_REVIEWER, find_task};
 pub use delivery_hooks::run_on_finish;
+use early_checks::EarlyChecks;
 use jobs::JobResult;
 pub use journal::Journal;
 pub use live_activity::LiveActivity;
@@ -63,6 +66,7 @@ pub use recovery::{adopt_landings, remove_worktrees, restore_branch, save_interr
 use remote_pusher::RemotePusher;
 pub use remote_pusher::push_branches;
 pub use run_files::{run_files_dir, run_mail_dir};
+use spare_seats::SparePreparation;
 pub use staging_branches::{abandon_rebase, have_branches_moved, start_rebase};
 pub use task_identity::TaskIdentity;
 pub use workers::RunWorkers;
@@ -129,6 +133,8 @@ pub struct Dispatcher<'a> {
     seated: HashMap<TaskId, SeatedTask>,
     /// `None` while a job is using the merge queue.
     merge_queue: Option<MergeQueue>,
+    early_checks: EarlyChecks,
+    spare_seat: SparePreparation,
     /// Stops the jobs that hold no seat.
     stop: (watch::Sender<StopLevel>, StopSignal),
     permissions: Vec<PendingPermission>,
@@ -185,6 +191,8 @@ impl<'a> Dispatcher<'a> {
             jobs: JoinSet::new(),
             host_learners: JoinSet::new(),
             seated: HashMap::new(),
+            early_checks: EarlyChecks::beside(&merge_queue),
+            spare_seat: SparePreparation::default(),
             merge_queue: Some(merge_queue),
             stop,
             permissions: Vec::new(),

@@ -18,7 +18,7 @@ use crate::ids::{ORCHESTRATOR, RunId, short_hash};
 use crate::mail::{MailDir, MailManifest};
 use crate::report::StatusReport;
 use crate::schedule::{Schedule, TaskEntry};
-use crate::store::{EventStore, RunDir, RunOwner, replace_file};
+use crate::store::{EventStore, RunDir, RunOwner, replace_file, replace_file_with};
 use crate::text;
 
 /// The file in the run's store folder that holds the root of the checkout in which its latest owner ran.
@@ -113,8 +113,8 @@ impl RunFiles {
 
     pub fn flush(&mut self, status: impl FnOnce() -> StatusReport) {
         let started = Instant::now();
-        let state = serde_json::to_vec(&status()).expect("a status is plain data");
-        let written = replace_file(&self.inboxes.mail_dir.dir.join("state.json"), &state);
+        let path = self.inboxes.mail_dir.dir.join("state.json");
+        let written = replace_file_with(&path, |file| Ok(serde_json::to_writer(file, &status())?));
         let elapsed = started.elapsed();
         let written = written.and_then(|()| self.inboxes.write_pending());
         self.note_failure(written);

@@ -101,6 +101,10 @@ pub enum RunEvent {
         #[serde(flatten)]
         result: CheckResult,
     },
+    /// A whole list of checks has passed. The digest stands for the list, the files and the kind of worktree.
+    ChecksPassed {
+        digest: String,
+    },
     /// A worktree has been given the files of `copy` and `setup`, or has failed to get them.
     SetupFinished {
         millis: u64,

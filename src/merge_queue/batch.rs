@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch, conflict_failure};
 use crate::event::{Event, Failure, FailureKind};
 use crate::ids::Oid;
+use crate::job_channel::when_slow;
 use crate::plan::Check;
 use crate::process::StepError;
 
@@ -15,6 +16,12 @@ type CandidateGroup<'a> = Vec<&'a MergeCandidate>;
 pub(super) struct CommitStack<'a> {
     pub head: Oid,
     pub tasks: Vec<(&'a MergeCandidate, Option<Oid>)>,
+}
+
+impl CommitStack<'_> {
+    pub fn on(tip: &Oid) -> Self {
+        Self { head: tip.clone(), tasks: Vec::new() }
+    }
 }
 
 impl MergeQueue {
@@ -46,7 +53,7 @@ impl MergeQueue {
         let stack = self.build_stack(&tip, group, later).await?;
         if stack.head != tip {
             self.hold_for_landing(&stack.head, &tip).await?;
-            if let Some(failed) = self.check_stack(&tip, &stack).await? {
+            if let Some(failed) = self.check_and_announce(&tip, &stack, later.is_empty()).await? {
                 // If the tip has not moved since the work began, no other task is to blame. The failure then costs
                 // a retry, where a repair would be free.
                 let is_own_fault = |it: &MergeCandidate| {
@@ -93,26 +100,16 @@ impl MergeQueue {
         group: &mut CandidateGroup<'a>,
         later: &mut VecDeque<CandidateGroup<'a>>,
     ) -> Result<CommitStack<'a>, StepError> {
-        let repo = self.run_branch().repo;
-        let mut stack = CommitStack { head: tip.clone(), tasks: Vec::new() };
-        let mut head_tree = repo.tree_of(tip).await?;
+        let mut stack = CommitStack::on(tip);
         let mut has_deferred = false;
         while let Some(&candidate) = group.get(stack.tasks.len()) {
-            let work = candidate.progress.work.as_ref().expect("checked work has been saved");
-            let merged = repo.merge_work(work, &stack.head).await?;
-            if merged.conflicts.is_empty() {
-                let changes = merged.tree != head_tree;
-                if changes {
-                    stack.head = self.commit_work(candidate, &merged.tree, &stack.head).await?;
-                    head_tree = merged.tree;
-                }
-                stack.tasks.push((candidate, changes.then(|| stack.head.clone())));
+            let conflicts = self.add_to_stack(&mut stack, candidate).await?;
+            if conflicts.is_empty() {
                 continue;
             }
             group.remove(stack.tasks.len());
             if stack.head == *tip {
-                self.send_back(candidate, conflict_failure(&merged.conflicts), merged.conflicts)
-                    .await;
+                self.send_back(candidate, conflict_failure(&conflicts), conflicts).await;
             } else if let Some(deferred) = later.back_mut().filter(|_| has_deferred) {
                 deferred.push(candidate);
             } else {
@@ -124,21 +121,65 @@ impl MergeQueue {
         Ok(stack)
     }
 
-    /// Runs the checks of the stack's tasks, and `[merge] verify`, unless they have passed on its files.
+    /// Puts a task's work on top of `stack`, unless it conflicts. Returns the files in which it does.
+    pub(super) async fn add_to_stack<'a>(
+        &self,
+        stack: &mut CommitStack<'a>,
+        candidate: &'a MergeCandidate,
+    ) -> Result<Vec<String>, StepError> {
+        let repo = self.run_branch().repo;
+        let work = candidate.progress.work.as_ref().expect("checked work has been saved");
+        let merged = repo.merge_work(work, &stack.head).await?;
+        if merged.conflicts.is_empty() {
+            let changes = merged.tree != repo.tree_of(&stack.head).await?;
+            if changes {
+                stack.head = self.commit_work(candidate, &merged.tree, &stack.head).await?;
+            }
+            stack.tasks.push((candidate, changes.then(|| stack.head.clone())));
+        }
+        Ok(merged.conflicts)
+    }
+
+    /// Like [`Self::check_stack`]. If that is slow and the stack `is_last` of its batch, announces its head, so that the
+    /// next batch can be checked on top of it.
+    async fn check_and_announce(
+        &mut self,
+        tip: &Oid,
+        stack: &CommitStack<'_>,
+        is_last: bool,
+    ) -> Result<Option<FailedCheck>, StepError> {
+        let slow_stack = self.slow_stack.clone();
+        let head = (is_last && !self.is_serial).then(|| stack.head.clone());
+        let announce = || drop(slow_stack.send_replace(head));
+        let failed = when_slow(self.check_stack(tip, stack), announce).await;
+        slow_stack.send_if_modified(|head| head.take().is_some());
+        failed
+    }
+
+    /// The checks of the stack's tasks, and those of `[merge] verify`, without any that have passed in a seat on its files.
+    pub(super) async fn stack_checks(
+        &self,
+        tip: &Oid,
+        stack: &CommitStack<'_>,
+    ) -> Result<[Vec<Check>; 2], StepError> {
+        let passed = self.already_checked(tip, stack).await?;
+        let mut passed: Vec<_> = passed.into_iter().flat_map(MergeCandidate::checks).collect();
+        let own = stack.tasks.iter().flat_map(|(candidate, _)| candidate.checks()).collect();
+        let own = self.distinct(own, &passed, &stack.head).await?;
+        passed.extend(own.iter().cloned());
+        Ok([own, self.distinct(self.merge_checks(), &passed, &stack.head).await?])
+    }
+
+    /// Runs the stack's checks. A failure of `[merge] verify` counts only if it passes on the tip.
     pub(super) async fn check_stack(
         &mut self,
         tip: &Oid,
         stack: &CommitStack<'_>,
     ) -> Result<Option<FailedCheck>, StepError> {
-        let passed = self.already_checked(tip, stack).await?;
-        let mut passed: Vec<_> = passed.into_iter().flat_map(MergeCandidate::checks).collect();
-        let own = stack.tasks.iter().flat_map(|(candidate, _)| candidate.checks()).collect();
-        let own = self.distinct(own, &passed, &stack.head).await?;
+        let [own, shared] = self.stack_checks(tip, stack).await?;
         if let Some(failed) = self.run_stack_checks(tip, stack, &own).await? {
             return Ok(Some(failed));
         }
-        passed.extend(own);
-        let shared = self.distinct(self.merge_checks(), &passed, &stack.head).await?;
         let failed = self.run_stack_checks(tip, stack, &shared).await?;
         if failed.is_some() && self.merge_verify_passes(tip).await? {
             return Ok(failed);
@@ -160,6 +201,7 @@ impl MergeQueue {
         let target = CheckTarget::warm(&stack.head, tip);
         match stack.tasks.len() == 1 && !is_excused {
             true => self.check_and_confirm(target, checks).await,
+            false if self.has_passed(target, checks).await? => Ok(None),
             false => self.check(target, checks).await,
         }
     }

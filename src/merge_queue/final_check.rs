@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::side_by_side::CheckList;
 use super::{CheckTarget, FailedCheck, MergeCandidate, MergeQueue, RunBranch, pause_event};
 use crate::checks::{CheckDeduplicator, ProjectFiles};
 use crate::event::{Event, Failure, RunEvent, flaky_warning};
@@ -40,8 +41,7 @@ impl MergeQueue {
         workspace.make_temp()?;
         let is_missing = |path: &String| !workspace.path().join(path).exists();
         let missing: Vec<_> = outputs(landed).into_iter().filter(is_missing).collect();
-        let checks =
-            [self.output_checks(&missing, landed), self.final_checks(None, landed)].concat();
+        let checks = [self.output_checks(&missing, landed), self.final_checks(landed)].concat();
         let checks = CheckDeduplicator::of(&checks, ProjectFiles::Folder(workspace.path()))
             .await?
             .distinct(checks, &[]);
@@ -66,7 +66,7 @@ impl MergeQueue {
         if let Some(fault) = red.as_ref().and_then(|(_, red)| plan_fault_event(red)) {
             return Ok(vec![fault]);
         }
-        let keys: HashSet<_> = self.final_checks(None, landed).iter().map(Check::key).collect();
+        let keys: HashSet<_> = self.final_checks(landed).iter().map(Check::key).collect();
         let failure = red.as_ref().map(|(candidate, FailedCheck { failure, .. })| Failure {
             message: format!("on the branch of `{}`, {}", candidate.task.id, failure.message),
             ..failure.clone()
@@ -91,20 +91,10 @@ impl MergeQueue {
             for chunk in outputs(landed).chunks(500) {
                 missing.extend(self.run_branch().repo.paths_missing_from(&tip, chunk).await?);
             }
-            let checks =
-                [self.output_checks(&missing, landed), self.final_checks(Some(&tip), landed)]
-                    .concat();
-            let checks = self.distinct(checks, &[], &tip).await?;
-            let RunBranch { repo, base, .. } = self.run_branch();
-            if self.compares_tests && !checks.is_empty() {
-                // A person's own commit may remove what tests it likes.
-                let history = repo.history(&self.run, &tip, &[&base]).await?;
-                self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
-            }
-            let red = self.check_and_confirm(CheckTarget::clean(&tip, &base), &checks).await?;
+            let (checks, red) = self.check_tip(&tip, &missing, landed).await?;
             // A person may have committed meanwhile.
             if self.current_tip().await? == tip {
-                break (tip, missing, checks.len(), red);
+                break (tip, missing, checks, red);
             }
         };
         if let Some(fault) = red.as_ref().and_then(plan_fault_event) {
@@ -127,6 +117,36 @@ impl MergeQueue {
             .chain([RunEvent::FinalCheckFinished { commit: Some(tip), checks, failure }.into()])
             .chain(blame)
             .collect())
+    }
+
+    /// Runs the final check on the tip of the run's branch. Returns the number of its checks, and the one that fails.
+    async fn check_tip(
+        &mut self,
+        tip: &Oid,
+        missing_outputs: &[String],
+        landed: &[MergeCandidate],
+    ) -> Result<(usize, Option<FailedCheck>), StepError> {
+        let RunBranch { repo, base, .. } = self.run_branch();
+        let outputs =
+            CheckList { checks: self.output_checks(missing_outputs, landed), runs_alone: false };
+        let mut lists =
+            Vec::from_iter([outputs].into_iter().chain(self.final_lists(Some(tip), landed)));
+        let all = lists.iter().flat_map(|list| &list.checks);
+        let deduplicator = CheckDeduplicator::of(all, ProjectFiles::Commit(&repo, tip)).await?;
+        let (mut seen, mut checks) = (deduplicator.none_seen(), Vec::new());
+        lists.retain(|list| {
+            let new = seen.keep_new(list.checks.iter().cloned());
+            checks.extend_from_slice(&new);
+            !new.is_empty()
+        });
+        if self.compares_tests && !checks.is_empty() {
+            // A person's own commit may remove what tests it likes.
+            let history = repo.history(&self.run, tip, &[&base]).await?;
+            self.compares_tests = history.iter().all(|commit| commit.landing.is_some());
+        }
+        let target = CheckTarget::clean(tip, &base);
+        let failed = self.check_side_by_side(target, &lists, &deduplicator).await?;
+        Ok((checks.len(), self.confirm(target, &checks, failed).await?))
     }
 
     /// Makes a failing check for each missing output. There are none if the plan has `[merge] final`, by which a plan
@@ -155,19 +175,29 @@ impl MergeQueue {
     }
 
     /// The checks that make up the final check. The list may have duplicates.
-    fn final_checks(&self, tip: Option<&Oid>, landed: &[MergeCandidate]) -> Vec<Check> {
-        let Some(commands) = &self.plan.merge.r#final else {
-            let own = landed.iter().flat_map(MergeCandidate::own_checks);
-            return own.chain(self.merge_checks()).collect();
+    fn final_checks(&self, landed: &[MergeCandidate]) -> Vec<Check> {
+        self.final_lists(None, landed).into_iter().flat_map(|list| list.checks).collect()
+    }
+
+    /// The final check as a list for each task, and one for each key of `[merge]`.
+    fn final_lists(&self, tip: Option<&Oid>, landed: &[MergeCandidate]) -> Vec<CheckList> {
+        // With `[merge] final`, only the checks of a task that its `skip_if` has skipped have not run anywhere else.
+        let is_due = |candidate: &&MergeCandidate| {
+            self.plan.merge.r#final.is_none() || candidate.progress.skip == SkipState::Skipped
         };
+        let of_tasks = landed.iter().filter(is_due).map(|candidate| CheckList {
+            checks: candidate.own_checks().collect(),
+            runs_alone: !candidate.task.gates.locks.is_empty() || candidate.task.is_unconfined(),
+        });
+        let mut of_merge = vec![self.plan.merge.checks(self.plan.merge.r#final.iter().flatten())];
         // Tasks may have landed while `[merge] verify` was red, and a red tip is never a success.
         let verdict = self.last_merge_verify.as_ref();
         let is_proven = verdict.is_some_and(|(commit, is_green)| Some(commit) == tip && *is_green);
-        let unproven = self.merge_checks().into_iter().filter(|_| !is_proven);
-        // The checks of a task that its `skip_if` has skipped have not run anywhere else.
-        let skipped = landed.iter().filter(|it| it.progress.skip == SkipState::Skipped);
-        let of_skipped = skipped.flat_map(MergeCandidate::own_checks);
-        of_skipped.chain(self.plan.merge.checks(commands)).chain(unproven).collect()
+        if !is_proven || self.plan.merge.r#final.is_none() {
+            of_merge.push(self.merge_checks());
+        }
+        let of_merge = of_merge.into_iter().map(|checks| CheckList { checks, runs_alone: true });
+        of_tasks.chain(of_merge).collect()
     }
 
     /// Bisects the branch to find the task whose commit made `check` fail, if one did.

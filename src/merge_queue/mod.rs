@@ -4,12 +4,15 @@
 mod batch;
 mod candidate;
 mod commit_message;
+mod early_check;
 mod failed_check;
 mod final_check;
 mod move_branches;
+mod passes;
 mod per_task_branches;
 mod replay;
 mod run_checks;
+mod side_by_side;
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -17,9 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell, watch};
 
 pub use candidate::{CandidateBranch, MergeCandidate};
+pub use early_check::EarlyResult;
 use failed_check::FailedCheck;
 pub use move_branches::BranchMove;
 pub use replay::{ReplayBatch, ReplayCommit};
@@ -32,10 +36,11 @@ use crate::ids::{Oid, RunId};
 use crate::job_channel::{Reporter, StopLevel, StopSignal};
 use crate::plan::{Check, Plan};
 use crate::process::{Log, StepError};
+use crate::progress::PassedLists;
 use crate::sandbox::SandboxProfile;
 use crate::store::GitRemote;
 use crate::text;
-use crate::workspace::Workspace;
+use crate::workspace::{Reuse, Workspace};
 
 /// Git does not signal when a branch stops being checked out, so we poll at this interval.
 const BRANCH_RELEASE_INTERVAL: Duration = Duration::from_millis(300);
@@ -63,6 +68,14 @@ pub struct MergeQueue {
     pub passed_tips: HashSet<Oid>,
     /// How many landings in a row have ended with an error.
     pub failed_landings: usize,
+    /// The lists of checks that had passed when the present job began.
+    pub passed_lists: PassedLists,
+    /// What this machine adds to a worktree, as of the first check.
+    pub machine_key: Rc<OnceCell<String>>,
+    /// Whether it must run one check at a time.
+    pub is_serial: bool,
+    /// The head of the batch that is being checked, once that has turned out slow.
+    pub slow_stack: watch::Sender<Option<Oid>>,
 }
 
 /// The run's branch.
@@ -101,6 +114,35 @@ impl MergeQueue {
             .into_iter()
             .chain(remaining.into_iter().map(requeue))
             .collect()
+    }
+
+    /// The tip of the run's branch, when we last read or moved it.
+    pub fn tip(&self) -> Option<&Oid> {
+        self.run_branch.as_ref().map(|run_branch| &run_branch.tip)
+    }
+
+    /// A copy that runs checks beside this queue's, in a workspace of its own. It must not land anything.
+    fn copy_for_checks(&self, reuse: Reuse) -> Self {
+        Self {
+            run: self.run.clone(),
+            plan: self.plan.clone(),
+            run_branch: self.run_branch.clone(),
+            profile: self.profile.clone(),
+            workspace: self.baselines.factory.new_workspace(reuse).into(),
+            baselines: self.baselines.clone(),
+            compares_tests: self.compares_tests,
+            remote: None,
+            reporter: self.reporter.clone(),
+            stop: self.stop.clone(),
+            log: self.log.clone(),
+            last_merge_verify: None,
+            passed_tips: HashSet::new(),
+            failed_landings: 0,
+            passed_lists: self.passed_lists.clone(),
+            machine_key: self.machine_key.clone(),
+            is_serial: true,
+            slow_stack: watch::Sender::default(),
+        }
     }
 
     fn run_branch(&self) -> RunBranch {

@@ -41,7 +41,7 @@ impl<'a> CheckTarget<'a> {
         Self { branch: Some(&candidate.branch.name), ..Self::clean(commit, since) }
     }
 
-    fn is_clean(self) -> bool {
+    pub(super) fn is_clean(self) -> bool {
         self.reuse != Reuse::TasksWork
     }
 }
@@ -53,57 +53,80 @@ impl MergeQueue {
         target: CheckTarget<'_>,
         checks: &[Check],
     ) -> Result<Option<FailedCheck>, StepError> {
-        let Some(first) = checks.first() else { return Ok(None) };
+        if checks.is_empty() {
+            return Ok(None);
+        }
+        let check_in = async |workspace: &mut Workspace| {
+            let mut failed = self.prepare(workspace, target, checks).await?;
+            if failed.is_none() {
+                failed = self.run_checks(workspace, checks, Some(target)).await?;
+            }
+            if failed.is_none() {
+                self.record_pass(target, checks).await?;
+            }
+            Ok(failed)
+        };
         if !target.is_clean() {
-            return self.check_in(&mut *self.workspace.lock().await, target, first, checks).await;
+            return check_in(&mut *self.workspace.lock().await).await;
         }
-        let mut workspace = self.workspace.lock().await.factory().new_workspace(target.reuse);
-        let outcome = self.check_in(&mut workspace, target, first, checks).await;
-        // What failed may never land, so nothing that it built is kept.
-        match outcome {
-            Ok(None) => workspace.release().await?,
-            _ => workspace.remove().await?,
-        }
+        let mut workspace = self.baselines.factory.new_workspace(target.reuse);
+        let outcome = check_in(&mut workspace).await;
+        close_clean_workspace(&mut workspace, &outcome).await?;
         outcome
     }
 
-    async fn check_in(
+    /// Checks out the target and runs `setup`. If that fails, it counts as a failure of the first of `checks`.
+    pub(super) async fn prepare(
         &self,
         workspace: &mut Workspace,
         target: CheckTarget<'_>,
-        first: &Check,
         checks: &[Check],
     ) -> Result<Option<FailedCheck>, StepError> {
         self.log.write(&format!("\n=== Checking {}", target.commit));
         match self.checker(Some(target)).prepare(workspace, target.commit, None).await {
             Err(StepError::Failed(failure)) if !failure.is_internal() => {
-                Ok(Some(FailedCheck { check: first.clone(), failure, cannot_run: false }))
+                Ok(Some(FailedCheck { check: checks[0].clone(), failure, cannot_run: false }))
             }
-            Err(error) => Err(error),
-            Ok(()) => self.run_checks(workspace, checks, Some(target)).await,
+            prepared => prepared.map(|()| None),
         }
     }
 
-    /// Like [`Self::check`], but a check must fail twice to count, because a task will be blamed for the failure.
+    /// Like [`Self::check`], unless the list has passed already. A check must fail twice to count, because a task will
+    /// be blamed for the failure.
     pub(super) async fn check_and_confirm(
+        &self,
+        target: CheckTarget<'_>,
+        checks: &[Check],
+    ) -> Result<Option<FailedCheck>, StepError> {
+        if self.has_passed(target, checks).await? {
+            return Ok(None);
+        }
+        let failed = self.check(target, checks).await?;
+        self.confirm(target, checks, failed).await
+    }
+
+    /// Runs `checks` again after one of them has `failed`, until they all pass or one has failed twice.
+    pub(super) async fn confirm(
         &self,
         mut target: CheckTarget<'_>,
         checks: &[Check],
+        mut failed: Option<FailedCheck>,
     ) -> Result<Option<FailedCheck>, StepError> {
+        if target.is_clean() {
+            // The fault may lie in what was reused.
+            target.reuse = Reuse::Nothing;
+        }
         let mut failed_once: Vec<Check> = Vec::new();
-        while let Some(failed) = self.check(target, checks).await? {
-            if failed.cannot_run
-                || failed.failure.kind == FailureKind::Timeout
-                || failed_once.contains(&failed.check)
+        while let Some(latest) = failed {
+            if latest.cannot_run
+                || latest.failure.kind == FailureKind::Timeout
+                || failed_once.contains(&latest.check)
                 || failed_once.len() == MAX_CONFIRMATIONS
             {
-                return Ok(Some(failed));
+                return Ok(Some(latest));
             }
-            failed_once.push(failed.check);
-            if target.is_clean() {
-                // The fault may lie in what was reused.
-                target.reuse = Reuse::Nothing;
-            }
+            failed_once.push(latest.check);
+            failed = self.check(target, checks).await?;
         }
         for check in failed_once {
             self.reporter.emit(Event::warning(flaky_warning(&check.command))).await;
@@ -192,5 +215,16 @@ impl MergeQueue {
             log: &self.log,
             stop: &self.stop,
         }
+    }
+}
+
+/// Keeps what a clean workspace has built only if its checks have passed, since what failed may never land.
+pub(super) async fn close_clean_workspace(
+    workspace: &mut Workspace,
+    outcome: &Result<Option<FailedCheck>, StepError>,
+) -> Result<()> {
+    match outcome {
+        Ok(None) => workspace.release().await,
+        _ => workspace.remove().await,
     }
 }

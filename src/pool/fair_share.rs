@@ -11,6 +11,8 @@ pub type SeatKind = Option<AgentName>;
 #[derive(Default)]
 pub struct RunShare {
     held: HashMap<SeatKind, usize>,
+    /// How many of those have lent their place.
+    pub lent: usize,
     /// The number of this run's latest grant. Grants are numbered across all runs.
     last_grant: u64,
 }
@@ -18,6 +20,11 @@ pub struct RunShare {
 impl RunShare {
     pub fn total(&self) -> usize {
         self.held.values().sum()
+    }
+
+    /// How much of `--jobs` the seats take.
+    pub fn places(&self) -> usize {
+        self.total() - self.lent
     }
 
     pub fn of(&self, kind: &SeatKind) -> usize {
@@ -35,7 +42,7 @@ impl RunShare {
 
     /// The lowest goes first: the run that holds the fewest seats, and of those the one that has waited longest.
     pub fn rank(&self) -> (usize, u64) {
-        (self.total(), self.last_grant)
+        (self.places(), self.last_grant)
     }
 }
 

@@ -4,12 +4,14 @@
 mod agent_pool;
 mod fair_share;
 mod health;
+mod lending;
 mod run_pool;
 mod seat;
 mod shared_pool;
 
 pub use agent_pool::AgentPool;
 pub use health::Unavailability;
+pub use lending::Place;
 pub use run_pool::{CheckSeatFactory, Pool};
 pub use seat::Seat;
 pub use shared_pool::SharedPool;

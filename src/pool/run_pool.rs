@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::agent_pool::AgentPool;
 use super::health::Unavailability;
+use super::lending::Place;
 use super::seat::Seat;
 use super::shared_pool::{IdleSeat, PoolMember, SharedPool};
 use crate::agents::{Agent, AgentRegistry};
@@ -21,8 +22,6 @@ use crate::workspace::{AgentSandbox, Reuse, WorkspaceFactory};
 /// One run's access to the seats. It grants them within the run's own limit and the limits of the [`SharedPool`].
 pub struct Pool {
     workspace_factory: WorkspaceFactory,
-    /// The most seats that this run may use at once, over all agents.
-    jobs: usize,
     agent_pools: HashMap<AgentName, Rc<AgentPool>>,
     /// Entries for the agents that only other machines have.
     remote_agent_pools: RefCell<HashMap<AgentName, Rc<AgentPool>>>,
@@ -65,12 +64,11 @@ impl Pool {
         jobs: usize,
     ) -> Self {
         let number = shared_pool.borrow_mut().next_number();
-        let member = PoolMember::default();
+        let member = PoolMember { jobs, ..PoolMember::default() };
         let wakeup = member.wakeup.clone();
         shared_pool.borrow_mut().members.insert(number, member);
         let mut pool = Self {
             workspace_factory: factory,
-            jobs,
             agent_pools: HashMap::new(),
             remote_agent_pools: RefCell::default(),
             shared_pool,
@@ -105,8 +103,14 @@ impl Pool {
         &self.workspace_factory
     }
 
+    /// The most places that this run can ever hold at once.
+    fn jobs(&self) -> usize {
+        let own = self.member().jobs;
+        own.min(self.shared_pool.borrow().jobs)
+    }
+
     pub fn is_serial(&self) -> bool {
-        self.jobs == 1
+        self.jobs() == 1
     }
 
     pub fn agent_pools(&self) -> impl Iterator<Item = &AgentPool> {
@@ -154,7 +158,8 @@ impl Pool {
     /// [`Self::wait_for_wakeup`] returns when it is worth asking again.
     pub fn has_seat(&self, agent: Option<&AgentName>) -> bool {
         let agent_pool = agent.and_then(|name| self.agent_pools.get(name));
-        if self.member().share.total() >= self.jobs || agent_pool.is_some() != agent.is_some() {
+        let held = self.member().share.places();
+        if held >= self.jobs() || agent_pool.is_some() != agent.is_some() {
             return false;
         }
         let own_rank = (self.member().share.rank(), self.number);
@@ -219,15 +224,27 @@ impl Pool {
             || Seat::new(agent_pool, self.workspace_factory.new_workspace(Reuse::TasksWork)),
             |position| shared_pool.idle.remove(position).seat,
         );
-        seat.granted_at = Instant::now();
+        (seat.grant, seat.granted_at) = (grant, Instant::now());
         seat
+    }
+
+    /// The place of a seat that has just been granted, if its task may lend it.
+    pub fn lendable_place(&self, seat: &Seat) -> Option<Place> {
+        // In a shared folder, one more agent at work would change the files under the checks.
+        (!self.is_serial() && self.workspace_factory.repo().is_some()).then(|| Place {
+            shared_pool: Rc::downgrade(&self.shared_pool),
+            member: self.number,
+            grant: seat.grant,
+        })
     }
 
     /// Takes a seat back. With `holds_work`, its worktree has the only copy of some work, so the seat is not reused.
     pub fn release(&mut self, mut seat: Seat, holds_work: bool) {
         seat.made_progress = false;
+        self.shared_pool.borrow_mut().end_loan(seat.grant);
         self.member().share.release(seat.agent_name().cloned());
         let mut shared_pool = self.shared_pool.borrow_mut();
+        shared_pool.return_places();
         if let Some(agent_pool) = seat.agent_pool() {
             agent_pool.health().end_probe();
             // No seat comes free, but the runs that wait for one must learn that the agent rests or is logged out.
@@ -241,6 +258,29 @@ impl Pool {
         if !holds_work {
             shared_pool.idle.push(IdleSeat { member: self.number, seat, since: Instant::now() });
         }
+    }
+
+    /// A new seat to prepare for `agent`, if the run has fewer than `upcoming` tasks will need and may use.
+    pub fn spare_seat(&self, agent: &AgentName, upcoming: usize) -> Option<Seat> {
+        let (agent_pool, jobs) = (self.agent_pools.get(agent)?, self.jobs());
+        let (held, held_by_agent) = {
+            let share = &self.member().share;
+            (share.total(), share.of(&Some(agent.clone())))
+        };
+        let shared_pool = self.shared_pool.borrow();
+        let idle = shared_pool.idle.iter().filter(|idle| idle.member == self.number);
+        let of_agent =
+            held_by_agent + idle.clone().filter(|it| it.seat.agent_name() == Some(agent)).count();
+        let is_needed = held + idle.count() < jobs
+            && of_agent < upcoming.min(agent_pool.agent.seats.unwrap_or(usize::MAX));
+        let workspace = || self.workspace_factory.new_workspace(Reuse::TasksWork);
+        is_needed.then(|| Seat::new(Some(agent_pool.clone()), workspace()))
+    }
+
+    /// Adds a seat from [`Self::spare_seat`]. It is granted after those whose agent is already running.
+    pub fn add_spare_seat(&mut self, seat: Seat) {
+        let idle = IdleSeat { member: self.number, seat, since: Instant::now() };
+        self.shared_pool.borrow_mut().idle.insert(0, idle);
     }
 
     /// Why an agent has no seat to give, when none of its seats is in use.
@@ -301,7 +341,10 @@ impl Drop for Pool {
         {
             agent_pool.health().end_probe();
         }
-        self.shared_pool.borrow_mut().members.remove(&self.number);
-        self.shared_pool.borrow().wake_all();
+        let mut shared_pool = self.shared_pool.borrow_mut();
+        shared_pool.members.remove(&self.number);
+        shared_pool.loans.retain(|loan| loan.member != self.number);
+        shared_pool.return_places();
+        shared_pool.wake_all();
     }
 }

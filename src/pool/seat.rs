@@ -37,6 +37,8 @@ pub struct Seat {
     pub made_progress: bool,
     /// Whether the seat only checks work that its agent did on another machine.
     pub is_check_only: bool,
+    /// The number of its latest grant.
+    pub(super) grant: u64,
     pub(super) granted_at: Instant,
 }
 
@@ -67,6 +69,7 @@ impl Seat {
             git_file_inodes: Vec::new(),
             made_progress: false,
             is_check_only: false,
+            grant: 0,
             granted_at: Instant::now(),
         }
     }

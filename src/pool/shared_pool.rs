@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use super::agent_pool::{AgentPool, SharedAgentState};
@@ -25,6 +25,7 @@ pub struct SharedPool {
     pub(super) members: BTreeMap<u64, PoolMember>,
     /// The seats that are not in use, oldest first.
     pub(super) idle: Vec<IdleSeat>,
+    pub(super) loans: Vec<Loan>,
     /// Keyed by the agent's name and a digest of its definition, since another plan's `claude` may have another login.
     agent_states: HashMap<(AgentName, String), Rc<SharedAgentState>>,
     draining: HashSet<AgentName>,
@@ -36,11 +37,21 @@ pub struct SharedPool {
 /// One run's entry in the shared pool.
 #[derive(Default)]
 pub(super) struct PoolMember {
+    /// The most places that the run may hold at once, over all agents.
+    pub jobs: usize,
     pub share: RunShare,
     /// The kinds of seat that the run was refused when it last looked for work.
     pub wants: HashMap<SeatKind, Option<Rc<AgentPool>>>,
     /// Notified when the run should ask for a seat again.
     pub wakeup: Rc<Notify>,
+}
+
+/// A place that its task does not hold at present.
+pub(super) struct Loan {
+    pub member: u64,
+    pub grant: u64,
+    /// Set once the task needs a place again. Dropping it tells the task that it has one.
+    pub reclaimed: Option<oneshot::Sender<()>>,
 }
 
 pub(super) struct IdleSeat {
@@ -65,6 +76,7 @@ impl SharedPool {
             check_limit: CheckLimit::new(check_jobs),
             members: BTreeMap::new(),
             idle: Vec::new(),
+            loans: Vec::new(),
             agent_states: HashMap::new(),
             draining: HashSet::new(),
             restarted_at: HashMap::new(),
@@ -97,7 +109,7 @@ impl SharedPool {
     }
 
     pub fn busy(&self) -> usize {
-        self.members.values().map(|member| member.share.total()).sum()
+        self.members.values().map(|member| member.share.places()).sum()
     }
 
     fn busy_of(&self, kind: &SeatKind) -> usize {
@@ -113,6 +125,26 @@ impl SharedPool {
                 && agent_pool.health().admits(Instant::now())
         };
         self.busy() < self.jobs && agent_pool.is_none_or(agent_has_capacity)
+    }
+
+    /// Gives the free places to the tasks that have reclaimed theirs. Call it whenever a place comes free.
+    pub(super) fn return_places(&mut self) {
+        while let Some(loan) = self.loans.iter().find(|loan| self.can_return(loan)) {
+            self.end_loan(loan.grant);
+        }
+    }
+
+    fn can_return(&self, loan: &Loan) -> bool {
+        loan.reclaimed.is_some()
+            && self.busy() < self.jobs
+            && self.members.get(&loan.member).is_some_and(|it| it.share.places() < it.jobs)
+    }
+
+    /// Counts the place of `grant` as held again, if it is lent.
+    pub(super) fn end_loan(&mut self, grant: u64) {
+        for loan in self.loans.extract_if(.., |loan| loan.grant == grant) {
+            self.members.entry(loan.member).and_modify(|member| member.share.lent -= 1);
+        }
     }
 
     /// Among the runs that wait for a seat which is now free, the one to serve first.

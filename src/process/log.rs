@@ -48,6 +48,14 @@ impl Log {
         }
     }
 
+    /// Appends what the in-memory log `held` has collected.
+    pub fn append(&self, held: &Self) {
+        let text = held.take();
+        if !text.is_empty() {
+            self.write(&text);
+        }
+    }
+
     /// Where the older part of the log at `path` goes.
     pub fn older_part(path: &Path) -> PathBuf {
         let mut older = path.as_os_str().to_owned();

@@ -1,4 +1,5 @@
-//! The state of one task, which `schedule` and `attempt` share without knowing each other.
+//! The state of one task, which `schedule` and `attempt` share without knowing each other. `schedule` shares the lists
+//! of checks that have passed with `merge_queue` in the same way.
 //!
 //! Each of them applies the same events to a copy of it, so a task that is resumed needs no special handling. These
 //! types are also saved in checkpoints and sent to workers, so a change of their shape needs a new `CHECKPOINT_FORMAT`
@@ -6,6 +7,7 @@
 
 mod apply;
 mod mailbox;
+mod passed_lists;
 mod receipts;
 mod retries;
 mod shared_check;
@@ -16,6 +18,7 @@ mod stored_form_tests;
 mod task_progress;
 
 pub use mailbox::{MailboxEntry, TaskMailbox};
+pub use passed_lists::PassedLists;
 pub use shared_check::SharedCheckState;
 pub use stage::{Acceptance, AttemptStage, Finding, LandingHistory, SkipState};
 pub use state::{LeaseRecord, RacePosition, UnsavedWorktree};

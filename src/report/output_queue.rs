@@ -10,7 +10,7 @@ use std::{io, mem, thread};
 use super::output_stream::{OutputStream, write_count};
 
 /// With this much unwritten, a view stops queueing events, and later reads them from the record.
-const MAX_BYTES_FOR_EVENTS: usize = 256 << 10;
+const MAX_BYTES_FOR_EVENTS: usize = 1 << 20;
 const MAX_ENTRIES_FOR_EVENTS: usize = 2000;
 /// With this many entries unwritten, further lines for stderr are dropped.
 const MAX_ENTRIES: usize = 20_000;

@@ -59,6 +59,8 @@ impl Schedule {
             self.add_with_entrants(task.clone(), parts);
         }
 
+        self.removed.shrink_to_fit();
+
         if plan.keeps_items() {
             self.assign_items_and_branches();
         }

@@ -21,6 +21,7 @@ mod priority;
 mod queries;
 mod race;
 mod rebase;
+mod reopen;
 mod rounds;
 mod stopwatch;
 mod task_entry;
@@ -53,6 +54,7 @@ pub use task_phase::TaskPhase;
 use crate::event::{Failure, HaltReason, Message, RunOrigin, RunStatus};
 use crate::ids::{AgentName, Oid, TaskId};
 use crate::plan::{Plan, Task, TaskParts};
+use crate::progress::PassedLists;
 use crate::work_queue::WorkQueue;
 
 /// The state of a run: its plan, the graph of its tasks, and how far each has come.
@@ -100,6 +102,7 @@ pub struct Schedule {
     #[serde(skip)]
     is_rebase_only: bool,
     final_check: FinalCheck,
+    passed_lists: PassedLists,
     halt: Option<HaltReason>,
     ending: Option<(RunStatus, Option<String>)>,
     warnings: Vec<String>,

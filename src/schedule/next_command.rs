@@ -6,7 +6,7 @@ use petgraph::graph::NodeIndex;
 use super::ending::{MAX_FAILURE_STREAK, finish_with};
 use super::priority::MAX_COMPARED_TASKS;
 use super::rebase::RebaseStep;
-use super::{FinalCheck, HookCall, OnTaskState, Schedule, TaskPhase};
+use super::{FinalCheck, HookCall, OnTaskState, Schedule, TaskEntry, TaskPhase};
 use crate::event::{Event, HaltReason, RunEvent, RunStatus, SeatPurpose, TaskEvent};
 use crate::ids::{AgentName, TaskId};
 
@@ -199,6 +199,12 @@ impl Schedule {
         if !self.queues.landing.is_empty() || matches!(self.final_check, FinalCheck::Running) {
             return None;
         }
+        let tasks: Vec<_> = self.next_batch().map(|entry| entry.task.id.clone()).collect();
+        (!tasks.is_empty()).then_some(ScheduleCommand::Land { tasks })
+    }
+
+    /// The checked tasks that are to land next.
+    pub fn next_batch(&self) -> impl Iterator<Item = &TaskEntry> {
         let may_land = |node: &&NodeIndex| {
             let entry = &self.graph[**node];
             let receipt = entry.progress.receipt.as_ref();
@@ -207,8 +213,7 @@ impl Schedule {
                     || !receipt.is_some_and(|receipt| self.is_claimed_by_repair(&receipt.files)))
         };
         let batch = self.queues.checked.iter().filter(may_land).take(MAX_LANDING_BATCH);
-        let tasks: Vec<_> = batch.map(|&node| self.graph[node].task.id.clone()).collect();
-        (!tasks.is_empty()).then_some(ScheduleCommand::Land { tasks })
+        batch.map(|&node| &self.graph[node])
     }
 
     /// Whether a repair that is under way has a claim on one of `files`, or on everything.

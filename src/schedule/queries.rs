@@ -1,6 +1,6 @@
 //! Read-only questions about a run's state. The `dispatcher`, `report` and `ops` call them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use super::{FinalCheck, Schedule, TaskEntry, TaskPhase};
 use crate::event::{HaltReason, RunOrigin, RunStatus, Usage};
 use crate::ids::{AgentName, RequestId, TaskId};
 use crate::plan::{Plan, Task, TaskParts};
+use crate::progress::PassedLists;
 use crate::text;
 
 impl Schedule {
@@ -173,6 +174,26 @@ impl Schedule {
     pub fn waiting_for_seat(&self) -> impl Iterator<Item = &TaskEntry> {
         let nodes = self.queues.ready.values().flatten().map(|&(_, node)| node);
         nodes.filter(|&node| self.needs_only_a_seat(node)).map(|node| &self.graph[node])
+    }
+
+    /// The tasks that will be ready for a seat as soon as those that are at work have landed.
+    pub fn upcoming(&self) -> impl Iterator<Item = &TaskEntry> {
+        let mut needs_at_work: BTreeMap<_, usize> = BTreeMap::new();
+        for dependant in self.queues.working.iter().flat_map(|&node| self.graph.neighbors(node)) {
+            *needs_at_work.entry(dependant).or_default() += 1;
+        }
+        needs_at_work.into_iter().filter_map(|(node, needs)| {
+            let entry = &self.graph[node];
+            let gates = &entry.task.gates;
+            let waits = gates.approve || !gates.wait_for.is_empty() || entry.task.has_parts();
+            (entry.phase() == TaskPhase::Pending && entry.unmet_needs == needs && !waits)
+                .then_some(entry)
+        })
+    }
+
+    /// The lists of checks that have passed on a branch.
+    pub fn passed_lists(&self) -> &PassedLists {
+        &self.passed_lists
     }
 
     pub fn ready(&self) -> impl Iterator<Item = &TaskEntry> {

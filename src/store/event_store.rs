@@ -66,6 +66,8 @@ impl EventStore {
             store
                 .database
                 .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")?;
+            // An owner reads each page once and then only appends, so a larger cache would never be hit.
+            store.database.execute_batch("PRAGMA cache_size = 16")?;
             let version = store.version()?;
             await_readers_at_rest(dir)?;
             if version == 0 {

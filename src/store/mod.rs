@@ -19,7 +19,7 @@ pub use event_store::EventStore;
 pub use folder_watch::FolderWatcher;
 pub use git_remote::GitRemote;
 pub use ledger::{EarlyWebhook, IncomingWebhook, Ledger, TokenRow, daemon_dir};
-pub use private_files::replace_file;
+pub use private_files::{replace_file, replace_file_with};
 pub use run_dir::RunDir;
 pub use run_lock::{AlreadyRunning, RunLock, RunOwner, await_unlock, short_temp_dir};
 pub use search_index::SearchIndex;

@@ -7,19 +7,26 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 #[derive(Clone)]
-pub struct CheckLimit(Arc<Semaphore>);
+pub struct CheckLimit {
+    size: usize,
+    permits: Arc<Semaphore>,
+}
 
 impl CheckLimit {
     /// A limit of `checks`, or else of one for each core. One core gets two, so that a check that hangs does not hold
     /// up all others.
     pub fn new(checks: Option<NonZeroUsize>) -> Self {
         let cores = || std::thread::available_parallelism().map_or(2, |it| it.get().max(2));
-        let checks = checks.map_or_else(cores, NonZeroUsize::get);
-        Self(Arc::new(Semaphore::new(checks.min(Semaphore::MAX_PERMITS))))
+        let size = checks.map_or_else(cores, NonZeroUsize::get).min(Semaphore::MAX_PERMITS);
+        Self { size, permits: Arc::new(Semaphore::new(size)) }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Waits until a check may start. It counts until the result is dropped.
     pub async fn wait(&self) -> SemaphorePermit<'_> {
-        self.0.acquire().await.expect("the semaphore is never closed")
+        self.permits.acquire().await.expect("the semaphore is never closed")
     }
 }

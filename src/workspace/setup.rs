@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::warm::SetupReuse;
-use super::{SetupState, Workspace};
+use super::warm::{SetupReuse, setup_key};
+use super::{SetupState, Workspace, WorkspaceFactory};
 use crate::event::{Failure, FailureKind};
 use crate::git::PathSet;
 use crate::ids::Oid;
@@ -45,10 +45,10 @@ impl Workspace {
         let is_new = self.setup_state == SetupState::NotStarted;
         self.setup_state = SetupState::Unfinished;
         self.setup_commands.clone_from(&settings.setup);
-        let copied = self.files_to_copy(&settings.copy).await?;
-        let reuse = SetupReuse::of(self, settings, (policy_hash, &fingerprint), &copied, commit);
+        let copied = self.factory().files_to_copy(&settings.copy).await?;
         // Once something has run here, the files are no longer those of a `setup` alone.
-        let reuse = reuse.filter(|_| is_new);
+        let key = (policy_hash, fingerprint.as_str());
+        let reuse = is_new.then(|| SetupReuse::of(self, settings, key, &copied, commit)).flatten();
         let _first_setup = match is_new {
             true => self.reuse_setup_files(reuse.as_ref(), commit, shell.stop).await?,
             false => {
@@ -104,17 +104,6 @@ impl Workspace {
         if is_reusable { Ok(()) } else { self.remove().await }
     }
 
-    async fn files_to_copy(&self, globs: &[String]) -> Result<PathSet> {
-        let Some(repo) = self.factory().repo().filter(|_| !globs.is_empty()) else {
-            return Ok(PathSet::default());
-        };
-        let paths = repo.untracked_matching(globs).await?.into_iter();
-        // A nested repository is listed as a folder, and is not copied.
-        let is_folder =
-            |path: &Path| repo.root().join(path).symlink_metadata().is_ok_and(|it| it.is_dir());
-        Ok(paths.filter(|path| !path.starts_with(".orchestrate") && !is_folder(path)).collect())
-    }
-
     async fn copy_files(&self, paths: &PathSet, commit: &Oid) -> Result<()> {
         let Some(repo) = self.factory().repo().filter(|_| !paths.is_empty()) else { return Ok(()) };
         let worktree = self.worktree();
@@ -166,6 +155,26 @@ impl Workspace {
             }
         }
         Ok(())
+    }
+}
+
+impl WorkspaceFactory {
+    /// A hash of what this machine adds to a worktree: the files of `copy`, its programs, and the variables for tools.
+    pub async fn machine_key(&self, settings: &WorkspaceSettings) -> Result<String> {
+        let copied = self.files_to_copy(&settings.copy).await?;
+        let sources = copied.iter().map(|path| self.sandbox.root.join(path));
+        Ok(setup_key(settings, "", "", sources))
+    }
+
+    async fn files_to_copy(&self, globs: &[String]) -> Result<PathSet> {
+        let Some(repo) = self.repo().filter(|_| !globs.is_empty()) else {
+            return Ok(PathSet::default());
+        };
+        let paths = repo.untracked_matching(globs).await?.into_iter();
+        // A nested repository is listed as a folder, and is not copied.
+        let is_folder =
+            |path: &Path| repo.root().join(path).symlink_metadata().is_ok_and(|it| it.is_dir());
+        Ok(paths.filter(|path| !path.starts_with(".orchestrate") && !is_folder(path)).collect())
     }
 }
 

@@ -56,6 +56,7 @@ mod notifications;
 mod open_files;
 mod outcomes;
 mod output;
+mod overlapping_work;
 mod processes;
 mod project_settings;
 mod provisioning;

@@ -2,6 +2,7 @@
 //! agent has mail, or a finding that it may still fix.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::attempt::agent_turn::{self, TurnRequest, TurnResult};
 use crate::attempt::outcome::{AttemptError, AttemptOutcome, AttemptResult};
@@ -11,6 +12,8 @@ use crate::attempt::worktree_setup::{self, StartingPoint};
 use crate::attempt::{ignored_files, mail_prompt, reply, rounds, snapshot, verify};
 use crate::event::Receipt;
 use crate::ids::Oid;
+use crate::job_channel::{SLOW_STEP, when_slow};
+use crate::pool::Place;
 use crate::progress::AttemptStage;
 
 pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
@@ -33,8 +36,12 @@ pub async fn run(attempt: &mut Attempt<'_>) -> AttemptResult {
 
 async fn run_round(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptError> {
     let stage = attempt.work_stage();
+    let started = Instant::now();
     let suspected_outage = rounds::take_turns(attempt, stage, take_turn).await?;
-    let checked = check_while_draining_agent(attempt).await;
+    // Unless both the turns and the checks are slow, one more seat costs more than it gains.
+    let place = attempt.context.place.clone().filter(|_| started.elapsed() >= SLOW_STEP);
+    let lend = || place.iter().for_each(Place::lend);
+    let checked = when_slow(check_while_draining_agent(attempt), lend).await;
     checked.map_err(|error| rounds::explain_finding(attempt, error, suspected_outage))
 }
 
@@ -103,8 +110,9 @@ async fn check_while_draining_agent(attempt: &mut Attempt<'_>) -> Result<Receipt
         {}
         std::future::pending().await
     };
+    // The state of the checks is large, and would otherwise take memory for the whole attempt.
     let checked = tokio::select! {
-        checked = verify::check_work(attempt) => checked,
+        checked = Box::pin(verify::check_work(attempt)) => checked,
         never = drain => never,
     };
     attempt.seat.client = client;

@@ -31,7 +31,7 @@ async fn run_round(attempt: &mut Attempt<'_>, command: &str) -> Result<Receipt, 
     if attempt.work_stage() != AttemptStage::Checks {
         take_turn(attempt, command).await?;
     }
-    let checked = verify::check_work(attempt).await;
+    let checked = Box::pin(verify::check_work(attempt)).await;
     checked.map_err(|error| rounds::explain_finding(attempt, error, None))
 }
 

@@ -282,6 +282,7 @@ impl<'a> LeasedAttempt<'a> {
         let written = Arc::new(Notify::new());
         let log = || Log::in_memory(agents.secrets(), written.clone());
         let context = AttemptContext {
+            place: None,
             agents: agents.clone(),
             permissions: Arc::new(
                 agents.permissions.clone().with_rules(&lease_settings.deny, &lease_settings.ask),

@@ -79,6 +79,7 @@ pub(super) async fn ask_agent(
     let secrets = agents.secrets().extended_with(copied);
     let log = |name| Log::new(factory.temp.join(name), secrets.clone());
     let attempt_context = AttemptContext {
+        place: None,
         permissions: Arc::new(agents.permissions.clone().with_plan_rules(schedule.plan())),
         profile: None,
         baselines: Baselines::new(&factory, None),

@@ -32,6 +32,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
+pub(super) use setup_key::setup_key;
 pub(super) use share_setup::SetupReuse;
 pub use store::WarmStore;
 
