@@ -36,7 +36,7 @@ fn template(input: &str) {
     let (value, template) = input.split_once('\n').unwrap_or(("", input));
     let vars = BTreeMap::from([("braces".into(), "{{".into()), ("v".into(), value.into())]);
     let item = serde_json::from_str(value).unwrap_or(Value::from(value));
-    let values = TemplateValues { vars: &vars, item: Some(&item) };
+    let values = TemplateValues::new(&vars, Some(&item));
     assert_eq!(values.text(&escape_placeholders(template)).as_deref(), Ok(template));
     let can_be_filled = values.text(template).is_ok();
     assert_eq!([values.path(template).is_ok(), values.glob(template).is_ok()], [can_be_filled; 2]);

@@ -12,7 +12,7 @@ use super::template::{TemplateFiller, TemplateValues, mentions_item};
 impl Plan {
     /// Like [`Self::checks_safe_on_base`], when no group has been split. A group gives the checks that need no item.
     pub fn checks_without_a_run(&self) -> Vec<Check> {
-        let values = TemplateValues { vars: &self.vars, item: None };
+        let values = TemplateValues::new(&self.vars, None);
         let filler = TemplateFiller { values, leaves_out_items: true };
         let without_items = |group: &Task| {
             let mut task = Task { for_each: None, ..group.clone() };

@@ -22,7 +22,7 @@ impl Plan {
     ) -> Option<Result<String, String>> {
         let template =
             self.deliver.branch.as_ref().filter(|it| item.is_some() || !mentions_item(it))?;
-        let name = TemplateValues { vars: &self.vars, item }.branch_name(template, run, task);
+        let name = TemplateValues::new(&self.vars, item).branch_name(template, run, task);
         Some(name.and_then(|name| validate_branch_name(&name).map(|()| name)))
     }
 

@@ -58,7 +58,7 @@ impl DeliverCommand {
         match self {
             Self::Filled(command) => Ok(command.clone()),
             Self::ForItem { template } => {
-                TemplateValues { vars, item }.command_allowing_no_item(template)
+                TemplateValues::new(vars, item).command_allowing_no_item(template)
             }
         }
     }

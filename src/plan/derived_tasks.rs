@@ -1,6 +1,8 @@
 //! Makes a task from another: a template that is filled in, a copy without some keys, a part of a goal, or a task that
 //! another one added. What each key becomes is in `task_keys`. `read_task`, `schedule` and `dispatcher` call it.
 
+use std::cell::Cell;
+
 use super::task::{Task, TaskAction, TaskParent};
 use super::task_key::{InheritFrom, TaskCopy};
 use super::task_keys::TASK_KEYS;
@@ -10,6 +12,8 @@ use crate::ids::{AgentName, TaskId};
 impl Task {
     /// This task with its placeholders filled in.
     pub(super) fn filled(mut self, values: TemplateValues) -> Result<Self, String> {
+        let filled_bytes = Cell::new(0);
+        let values = values.counting_in(&filled_bytes);
         let filler = TemplateFiller { values, leaves_out_items: false };
         filler.fill_list(&mut self.agent_written_checks, Syntax::Command)?;
         match &mut self.spec.action {

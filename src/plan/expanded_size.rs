@@ -21,7 +21,12 @@ impl ExpandedSize {
         let mut size = ByteCounter(0);
         serde_json::to_writer(&mut size, task).expect("a task is plain data");
         self.0 += size.0.saturating_sub(FREE_BYTES_PER_TASK);
-        if self.0 > MAX_BYTES {
+        Self::check(self.0)
+    }
+
+    /// Fails if `bytes` alone are past the limit.
+    pub fn check(bytes: usize) -> Result<(), String> {
+        if bytes > MAX_BYTES {
             return Err("with their defaults, variables and items filled in, the tasks take more \
                         than 64 MiB, which is the limit; put long text in a file, and name that"
                 .into());

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::definition::MAX_TASKS;
@@ -28,6 +29,10 @@ pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
         // An item may start with a bracket, as `[id].tsx` does, but `[{` or `["` can only be broken JSON.
         Some((rest, Err(error))) if rest.starts_with(['{', '"']) => {
             Err(format!("its output is not a valid JSON array: {error}"))
+        }
+        // Skipping over JSON has no limit on its depth or on its numbers, as reading it has.
+        Some((_, Err(error))) if serde_json::from_str::<IgnoredAny>(output).is_ok() => {
+            Err(format!("its output is a JSON array that cannot be read: {error}"))
         }
         _ => Ok(output
             .lines()
@@ -92,6 +97,7 @@ pub fn item_tasks(
         Ok(name)
     };
     let names = items.iter().map(name_of).collect::<Result<Vec<_>, String>>()?;
+    ExpandedSize::check(group.id.as_str().len() * names.len())?;
     let ids: Vec<_> =
         names.iter().map(|name| TaskId::new(&format!("{}[{name}]", group.id))).collect();
     let mut size = ExpandedSize::default();
@@ -99,7 +105,7 @@ pub fn item_tasks(
         let mut task = Task { id: ids[position].clone(), ..template.clone() };
         task.spec.needs.extend(needs.into_iter().map(|need| ids[need].clone()));
         let item = &items[position];
-        let mut task = task.filled(TemplateValues { vars, item: Some(item) })?;
+        let mut task = task.filled(TemplateValues::new(vars, Some(item)))?;
         size.add(&task)?;
         if let Some(prompt) = &prompt {
             task.spec.action = TaskAction::Prompt(prompt.for_item(item)?);
@@ -126,12 +132,12 @@ fn agent_written_checks(group: &Task, source: &ItemSource) -> Vec<String> {
 /// The signals that a group waits for before it lists its items: those of `wait_for` that mention no item.
 pub fn group_signals(group: &Task, vars: &BTreeMap<String, String>) -> Vec<String> {
     let shared = group.gates.wait_for.iter().filter(|name| !mentions_item(name));
-    shared.flat_map(|name| TemplateValues { vars, item: None }.text(name)).collect()
+    shared.flat_map(|name| TemplateValues::new(vars, None).text(name)).collect()
 }
 
 /// The folder in which a group lists its items. A `dir` that mentions an item applies only to the items' tasks.
 pub fn group_listing_dir(group: &Task, vars: &BTreeMap<String, String>) -> Option<String> {
-    TemplateValues { vars, item: None }
+    TemplateValues::new(vars, None)
         .path(group.spec.dir.as_deref().filter(|dir| !mentions_item(dir))?)
         .ok()
 }
@@ -151,6 +157,13 @@ mod tests {
             assert_eq!(parse_items(output).unwrap(), ["a b", "[c]"], "{output:?}");
         }
         assert_eq!(parse_items("[id].tsx\n").unwrap(), ["[id].tsx"]);
-        assert!(parse_items("[{\"number\": 1},").is_err());
+        assert_eq!(parse_items("[[...slug]].tsx\n").unwrap(), ["[[...slug]].tsx"]);
+    }
+
+    #[test]
+    fn json_that_cannot_be_read_is_not_taken_for_a_line() {
+        for output in [r#"[{"number": 1},"#, "[1, 1e999]", &("[".repeat(200) + &"]".repeat(200))] {
+            assert!(parse_items(output).is_err(), "{output}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The forms that the value of a task key can have, such as a switch or a list of globs. Each says how the value is
 //! read, and how its placeholders are filled in. A row of `task_keys` picks one.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
 use std::hash::Hash;
 use std::time::Duration;
@@ -26,6 +27,8 @@ pub(super) struct PlanContext<'a> {
     pub vars: &'a BTreeMap<String, String>,
     /// False for a planner's reply, in which braces are ordinary text.
     pub is_template: bool,
+    /// The size of the values that have been filled in outside the tasks.
+    pub filled_bytes: Cell<usize>,
 }
 
 /// How a value of the type `T` is written in a plan.
@@ -171,7 +174,7 @@ const fn without_templates<T>(read: fn(KeyReader, &PlanContext, T) -> Option<T>)
 
 impl PlanContext<'_> {
     pub fn values(&self) -> TemplateValues<'_> {
-        TemplateValues { vars: self.vars, item: None }
+        TemplateValues::new(self.vars, None).counting_in(&self.filled_bytes)
     }
 
     /// Returns `value` unchanged, or fails if it uses an unknown variable.

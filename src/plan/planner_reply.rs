@@ -43,8 +43,12 @@ pub fn read_planner_reply(toml: &str, agents: &AgentRegistry) -> Result<Vec<Task
         if !forbidden.is_empty() {
             return Vec::new();
         }
-        let context =
-            PlanContext { agents: Some(agents), vars: &BTreeMap::new(), is_template: false };
+        let context = PlanContext {
+            agents: Some(agents),
+            vars: &BTreeMap::new(),
+            is_template: false,
+            filled_bytes: 0.into(),
+        };
         read_tasks(&mut top, &WrittenTask::with_action(None), &context).unwrap_or_else(|| {
             source.report(0..0, "the plan is empty: it has no tasks", None);
             Vec::new()

@@ -37,7 +37,7 @@ impl GroupPrompt {
 
     /// Fails if the template cannot be filled in with `item`.
     pub(super) fn for_item(self: &Arc<Self>, item: &Value) -> Result<PromptText, String> {
-        TemplateValues { vars: &self.vars, item: Some(item) }.check_counted(&self.placeholders)?;
+        TemplateValues::new(&self.vars, Some(item)).size_of_values(&self.placeholders)?;
         Ok(PromptText::OfItem { prompt: self.clone(), item: Arc::new(item.clone()) })
     }
 }
@@ -46,12 +46,10 @@ impl PromptText {
     pub fn text(&self) -> Cow<'_, str> {
         match self {
             Self::Plain(text) => Cow::Borrowed(text),
-            Self::OfItem { prompt, item } => {
-                TemplateValues { vars: &prompt.vars, item: Some(item) }
-                    .text(&prompt.template)
-                    .expect("the item was checked when its prompt was made")
-                    .into()
-            }
+            Self::OfItem { prompt, item } => TemplateValues::new(&prompt.vars, Some(item))
+                .text(&prompt.template)
+                .expect("the item was checked when its prompt was made")
+                .into(),
         }
     }
 }

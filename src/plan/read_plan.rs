@@ -104,7 +104,7 @@ fn read_top_level<'a>(
         file_vars.and_then(|field| field.table()).into_iter().flat_map(|it| it.fields());
     let file_vars = file_vars.map(|field| (field.key.to_owned(), as_text(&field.json())));
     let vars: BTreeMap<_, _> = file_vars.chain(cli_vars.iter().cloned()).collect();
-    let context = PlanContext { agents, vars: &vars, is_template: true };
+    let context = PlanContext { agents, vars: &vars, is_template: true, filled_bytes: 0.into() };
     let values = context.values();
 
     let name = top.key("name", "Names the runs. By default, the file's stem.").text();

@@ -1,6 +1,7 @@
 //! Fills in `{{item}}`, `{{item.FIELD}}` and `{{vars.NAME}}`. A value is never read again as a template.
 //! The plan's readers call it, and so does `for_each` for each item.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -9,7 +10,8 @@ use super::shell_quoting::{self, TemplatePiece};
 use crate::ids::{RunId, TaskId};
 use crate::text;
 
-/// The most that the values in one template may add up to. A short template can name a long value many times.
+/// The most that the values in one task, or in a plan's settings, may add up to. Short templates can name a long value
+/// many times.
 const MAX_VALUE_BYTES: usize = 32 << 20;
 
 /// The values that placeholders are replaced with.
@@ -17,6 +19,8 @@ const MAX_VALUE_BYTES: usize = 32 << 20;
 pub struct TemplateValues<'a> {
     pub vars: &'a BTreeMap<String, String>,
     pub item: Option<&'a Value>,
+    /// The size of the values filled in so far, if several templates share the limit.
+    filled_bytes: Option<&'a Cell<usize>>,
 }
 
 /// What a template is, which decides how a value is escaped in it.
@@ -114,26 +118,31 @@ pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-impl TemplateValues<'_> {
+impl<'a> TemplateValues<'a> {
+    pub fn new(vars: &'a BTreeMap<String, String>, item: Option<&'a Value>) -> Self {
+        Self { vars, item, filled_bytes: None }
+    }
+
+    /// Makes the limit on values hold for all the templates that count in `filled_bytes` together.
+    pub fn counting_in(self, filled_bytes: &'a Cell<usize>) -> Self {
+        Self { filled_bytes: Some(filled_bytes), ..self }
+    }
+
     /// Fails if the template uses an unknown variable. Placeholders for an item are not checked.
     pub fn check(&self, template: &str) -> Result<(), String> {
         let mut placeholders = count_placeholders(template);
         placeholders.retain(|name, _| name.starts_with("vars."));
-        self.check_counted(&placeholders)
+        self.size_of_values(&placeholders).map(drop)
     }
 
-    /// Fails if a template with these counts of placeholders cannot be filled in.
-    pub fn check_counted(&self, placeholders: &BTreeMap<String, usize>) -> Result<(), String> {
+    /// The size of the values for a template with these counts of placeholders. Fails if it cannot be filled in.
+    pub fn size_of_values(&self, placeholders: &BTreeMap<String, usize>) -> Result<usize, String> {
         let mut bytes = 0;
         for (name, count) in placeholders {
             bytes += self.look_up(name)?.len() * count;
-            if bytes > MAX_VALUE_BYTES {
-                return Err(
-                    "the values in one template take more than 32 MiB, which is the limit".into()
-                );
-            }
+            check_value_bytes(bytes)?;
         }
-        Ok(())
+        Ok(bytes)
     }
 
     pub fn text(&self, template: &str) -> Result<String, String> {
@@ -190,7 +199,11 @@ impl TemplateValues<'_> {
     }
 
     fn pieces<'t>(&self, template: &'t str) -> Result<Vec<TemplatePiece<'t>>, String> {
-        self.check_counted(&count_placeholders(template))?;
+        let bytes = self.size_of_values(&count_placeholders(template))?;
+        if let Some(total) = self.filled_bytes.filter(|_| bytes > 0) {
+            total.set(total.get() + bytes);
+            check_value_bytes(total.get())?;
+        }
         pieces_with(template, |name| self.look_up(name))
     }
 
@@ -218,6 +231,15 @@ impl TemplateValues<'_> {
             )),
         }
     }
+}
+
+fn check_value_bytes(bytes: usize) -> Result<(), String> {
+    if bytes > MAX_VALUE_BYTES {
+        return Err("the values of the placeholders take more than 32 MiB, which is the limit; \
+                    put long text in a file, and name that"
+            .into());
+    }
+    Ok(())
 }
 
 /// Splits a template into its own text and the values that `look_up` gives for its placeholders.
@@ -292,10 +314,9 @@ mod tests {
         for (seed, template) in templates.iter().cycle().take(260).enumerate() {
             let mut rng = fastrand::Rng::with_seed(seed as u64);
             let item: String = (0..rng.usize(..5)).map(|_| rng.choice(pieces).unwrap()).collect();
-            let command =
-                TemplateValues { vars: &BTreeMap::new(), item: Some(&item.clone().into()) }
-                    .command(template)
-                    .unwrap();
+            let command = TemplateValues::new(&BTreeMap::new(), Some(&item.clone().into()))
+                .command(template)
+                .unwrap();
             let output =
                 Command::new("sh").args(["-c", &command]).current_dir(&folder).output().unwrap();
             assert_eq!(
@@ -319,8 +340,7 @@ mod tests {
             "cat <<'END'\n{{item}}\nEND",
         ] {
             let fill = |item: &str| {
-                TemplateValues { vars: &BTreeMap::new(), item: Some(&item.into()) }
-                    .command(template)
+                TemplateValues::new(&BTreeMap::new(), Some(&item.into())).command(template)
             };
             assert!(fill("a[$(id)]").is_err() && fill("7").is_ok(), "{template}");
         }
