@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use super::error::HttpError;
 use super::headers::{header_text, request_token};
 use super::origin_check::rejection_reason;
+use super::request_limits::{MAX_CALL_BYTES, MAX_WEBHOOK_BYTES};
 use super::state::ServerState;
 use super::webhook::is_valid_signature;
 use crate::daemon::tokens;
@@ -103,7 +104,8 @@ async fn authorize(
         .and_then(OpCaller::token)
         .map(|name| state.limits.count_request(name))
         .transpose()?;
-    let (body, _memory) = state.limits.read_body(body, caller.is_some()).await?;
+    let max_bytes = if is_webhook { MAX_WEBHOOK_BYTES } else { MAX_CALL_BYTES };
+    let (body, _memory) = state.limits.read_body(body, max_bytes, caller.is_some()).await?;
     let caller = match caller {
         Some(caller) => caller,
         None if is_valid_signature(&state.webhook_secret, &body, signature.unwrap_or_default()) => {

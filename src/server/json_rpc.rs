@@ -23,6 +23,8 @@ use crate::ipc::InputContext;
 use crate::ops::{CATALOG, OpContext};
 
 const MAX_BATCH_CALLS: usize = 100;
+/// Once the responses to a batch are this large, its other calls are refused.
+const MAX_BATCH_RESPONSE_BYTES: usize = 8 << 20;
 /// How many notifications of one subscription may wait for a slow client.
 const MAX_QUEUED_NOTIFICATIONS: usize = 256;
 
@@ -47,6 +49,12 @@ pub struct RpcReply {
     pub json: Option<String>,
     /// One receiver for each subscription that the request opened.
     pub notifications: Vec<mpsc::Receiver<Box<RawValue>>>,
+}
+
+impl RpcReply {
+    fn without_notifications(json: String) -> Self {
+        Self { json: Some(json), notifications: Vec::new() }
+    }
 }
 
 pub fn methods(state: Arc<ServerState>, context: OpContext, with_subscriptions: bool) -> Methods {
@@ -132,40 +140,50 @@ async fn subscribe(
 /// Answers one request, or a batch. `count_request` is called for each call beyond the first.
 pub async fn handle_request(
     methods: &Methods,
-    text: &str,
+    request: &[u8],
     count_request: impl Fn() -> Result<(), HttpError>,
 ) -> RpcReply {
-    let mut reply = RpcReply { json: None, notifications: Vec::new() };
-    if let Err(error) = serde_json::from_str::<&RawValue>(text) {
-        return RpcReply {
-            json: Some(error_response(None, -32700, &format!("this is not valid JSON: {error}"))),
-            ..reply
-        };
-    }
-    if let Err(error) = check_value_count(text) {
-        return RpcReply { json: Some(rejection_response(text, &error)), ..reply };
-    }
-    let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(text) else {
-        reply.json = call(methods, text, &mut reply.notifications).await;
-        return reply;
+    let text = match serde_json::from_slice::<&RawValue>(request) {
+        Ok(json) => json.get(),
+        Err(error) => {
+            let message = format!("this is not valid JSON: {error}");
+            return RpcReply::without_notifications(error_response(None, -32700, &message));
+        }
     };
-    if !(1..=MAX_BATCH_CALLS).contains(&batch.len()) {
-        return RpcReply {
-            json: Some(error_response(None, -32600, "a batch has 1 to 100 calls")),
-            ..reply
-        };
+    if let Err(error) = check_value_count(text) {
+        return RpcReply::without_notifications(rejection_response(request, &error));
     }
-    if let Err(error) = (1..batch.len()).try_for_each(|_| count_request()) {
-        return RpcReply { json: Some(rejection_response(text, &error)), ..reply };
+    let mut notifications = Vec::new();
+    let json = match serde_json::from_str::<Vec<&RawValue>>(text) {
+        Err(_) => call(methods, text, &mut notifications).await,
+        Ok(batch) if !(1..=MAX_BATCH_CALLS).contains(&batch.len()) => {
+            Some(error_response(None, -32600, "a batch has 1 to 100 calls"))
+        }
+        Ok(batch) => match (1..batch.len()).try_for_each(|_| count_request()) {
+            Ok(()) => call_each(methods, &batch, &mut notifications).await,
+            Err(error) => Some(rejection_response(request, &error)),
+        },
+    };
+    RpcReply { json, notifications }
+}
+
+async fn call_each(
+    methods: &Methods,
+    batch: &[&RawValue],
+    notifications: &mut Vec<mpsc::Receiver<Box<RawValue>>>,
+) -> Option<String> {
+    let mut responses = Vec::<String>::new();
+    for request in batch.iter().map(|request| request.get()) {
+        let has_room = responses.iter().map(String::len).sum::<usize>() < MAX_BATCH_RESPONSE_BYTES;
+        if has_room {
+            responses.extend(call(methods, request, notifications).await);
+        } else {
+            let reason = "the batch's results have passed 8 MiB, so this call was not made";
+            let error = HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, reason);
+            responses.push(rejection_response(request.as_bytes(), &error));
+        }
     }
-    let mut responses = Vec::new();
-    for request in batch {
-        responses.extend(call(methods, request.get(), &mut reply.notifications).await);
-    }
-    RpcReply {
-        json: (!responses.is_empty()).then(|| format!("[{}]", responses.join(","))),
-        ..reply
-    }
+    (!responses.is_empty()).then(|| format!("[{}]", responses.join(",")))
 }
 
 async fn call(
@@ -195,8 +213,13 @@ async fn call(
 }
 
 /// Builds the error response for a request that is rejected before it is run.
-pub fn rejection_response(request: &str, error: &HttpError) -> String {
-    let id = request.trim_start().starts_with('{').then(|| id_of(request).ok()).flatten().flatten();
+pub fn rejection_response(request: &[u8], error: &HttpError) -> String {
+    let id = request
+        .trim_ascii_start()
+        .starts_with(b"{")
+        .then(|| id_of(request).ok())
+        .flatten()
+        .flatten();
     error_response(id, error.rpc_code(), &error.reason)
 }
 
@@ -210,11 +233,9 @@ pub async fn post(
     Extension(body): Extension<Bytes>,
 ) -> Response {
     let token = context.caller.token().unwrap_or_default().to_owned();
-    let reply = handle_request(
-        &methods(state.clone(), context, false),
-        &String::from_utf8_lossy(&body),
-        || state.limits.count_request(&token),
-    )
+    let reply = handle_request(&methods(state.clone(), context, false), &body, || {
+        state.limits.count_request(&token)
+    })
     .await;
     match reply.json {
         Some(json) => {

@@ -14,9 +14,16 @@ use super::error::HttpError;
 use crate::json_limits::{MAX_VALUES, has_more_values_than};
 use crate::process::open_files::client_share;
 
-pub const MAX_BODY_BYTES: usize = 32 << 20;
-/// Handling a body takes a few times its size, so there is room for one of the largest, and for small ones beside it.
-const MAX_HELD_BYTES: usize = MAX_BODY_BYTES + (8 << 20);
+/// A call is copied several times as it is parsed and performed. This leaves room for the longest message, even if
+/// JSON escapes each of its bytes as six.
+pub const MAX_CALL_BYTES: usize = 8 << 20;
+/// GitHub sends up to 25 MB. Only a small part of a webhook's body is kept.
+pub const MAX_WEBHOOK_BYTES: usize = 32 << 20;
+/// There is room for one of the largest bodies, and for small ones beside it.
+const MAX_HELD_BYTES: usize = MAX_WEBHOOK_BYTES + (8 << 20);
+/// A WebSocket keeps a buffer as large as its largest message. This much of each does not count.
+const FREE_SOCKET_BUFFER_BYTES: usize = 64 << 10;
+const MAX_SOCKET_BUFFER_BYTES: usize = 32 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUESTS_PER_SECOND: f64 = 200.0;
 const MAX_BURST: f64 = 500.0;
@@ -29,6 +36,8 @@ pub struct RequestLimits {
     body_bytes: Arc<Semaphore>,
     /// The same for bodies that come with no token. Their signature cannot be checked until they are read.
     unauthenticated_body_bytes: Arc<Semaphore>,
+    /// The bytes that open WebSockets keep for reading.
+    socket_buffer_bytes: Arc<Semaphore>,
     /// A rate limit for each token name, so that one client's flood does not affect the others.
     buckets: Mutex<HashMap<String, TokenBucket>>,
 }
@@ -41,20 +50,14 @@ struct TokenBucket {
 
 impl Default for RequestLimits {
     fn default() -> Self {
-        let [calls, websockets, subscriptions, body_bytes, unauthenticated_body_bytes] = [
-            client_share(32, 256),
-            client_share(16, 256),
-            client_share(8, 2048),
-            MAX_HELD_BYTES,
-            MAX_HELD_BYTES,
-        ]
-        .map(|max| Arc::new(Semaphore::new(max)));
+        let at_most = |max| Arc::new(Semaphore::new(max));
         Self {
-            calls,
-            websockets,
-            subscriptions,
-            body_bytes,
-            unauthenticated_body_bytes,
+            calls: at_most(client_share(32, 256)),
+            websockets: at_most(client_share(16, 256)),
+            subscriptions: at_most(client_share(8, 2048)),
+            body_bytes: at_most(MAX_HELD_BYTES),
+            unauthenticated_body_bytes: at_most(MAX_HELD_BYTES),
+            socket_buffer_bytes: at_most(MAX_SOCKET_BUFFER_BYTES),
             buckets: Mutex::default(),
         }
     }
@@ -78,25 +81,40 @@ impl RequestLimits {
     }
 
     /// Accounts for the memory of a WebSocket's message, as long as the permit is held.
-    pub fn reserve_for_message(&self, message: &str) -> Result<OwnedSemaphorePermit, HttpError> {
+    pub fn reserve_for_message(&self, message: &[u8]) -> Result<OwnedSemaphorePermit, HttpError> {
         reserve(&self.body_bytes, message.len())
+    }
+
+    /// Accounts for the buffer of a WebSocket that has read `message`. `held` is what the socket has reserved so far.
+    pub fn grow_socket_buffer(
+        &self,
+        held: &mut Option<OwnedSemaphorePermit>,
+        message: &[u8],
+    ) -> Result<(), HttpError> {
+        let needed = message.len().saturating_sub(FREE_SOCKET_BUFFER_BYTES);
+        if needed > held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits) {
+            drop(held.take());
+            *held = Some(reserve(&self.socket_buffer_bytes, needed)?);
+        }
+        Ok(())
     }
 
     /// Reads a request's body. The permit accounts for its memory, so hold it as long as the body.
     pub async fn read_body(
         &self,
         body: Body,
+        max_bytes: usize,
         has_token: bool,
     ) -> Result<(Bytes, OwnedSemaphorePermit), HttpError> {
         let too_large = || {
             HttpError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                "the body is larger than the limit of 32 MiB",
+                &format!("the body is larger than the limit of {} MiB", max_bytes >> 20),
             )
         };
         let memory = if has_token { &self.body_bytes } else { &self.unauthenticated_body_bytes };
         let reserve = |bytes| reserve(memory, bytes);
-        if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY_BYTES as u64 {
+        if axum::body::HttpBody::size_hint(&body).lower() > max_bytes as u64 {
             return Err(too_large());
         }
         let reading = async {
@@ -107,7 +125,7 @@ impl RequestLimits {
                 let chunk = chunk.map_err(|_| {
                     HttpError::new(StatusCode::BAD_REQUEST, "the body is cut short")
                 })?;
-                if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+                if bytes.len() + chunk.len() > max_bytes {
                     return Err(too_large());
                 }
                 permit.merge(reserve(chunk.len())?);

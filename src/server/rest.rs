@@ -83,8 +83,10 @@ pub async fn start_run_or_send_message(
     Extension(context): Extension<OpContext>,
     Extension(body): Extension<Bytes>,
 ) -> RestResult {
-    check_value_count(&String::from_utf8_lossy(&body))?;
-    let mut body: serde_json::Map<_, _> = serde_json::from_slice(&body).map_err(|error| {
+    let body = str::from_utf8(&body)
+        .map_err(|error| HttpError::bad_request(&format!("the body is not UTF-8: {error}")))?;
+    check_value_count(body)?;
+    let mut body: serde_json::Map<_, _> = serde_json::from_str(body).map_err(|error| {
         HttpError::bad_request(&format!(
             "the body is not a JSON object: {}",
             text::one_line(&error.to_string(), 200)
@@ -115,14 +117,14 @@ pub async fn start_run_or_send_message(
 }
 
 /// The `id` of a JSON object, if it is a string or a number. The other fields take no memory.
-pub fn id_of(json: &str) -> serde_json::Result<Option<Value>> {
+pub fn id_of(json: &[u8]) -> serde_json::Result<Option<Value>> {
     #[derive(serde::Deserialize)]
     struct WithId<'a> {
         #[serde(borrow)]
         id: Option<&'a serde_json::value::RawValue>,
     }
     let id =
-        serde_json::from_str::<WithId>(json)?.id.filter(|id| !id.get().starts_with(['[', '{']));
+        serde_json::from_slice::<WithId>(json)?.id.filter(|id| !id.get().starts_with(['[', '{']));
     id.map(|id| serde_json::from_str(id.get())).transpose()
 }
 

@@ -33,7 +33,6 @@ pub async fn receive(
     if header("x-github-event") == Some("ping") {
         return Ok((StatusCode::OK, Json(json!({"status": "ok"}))));
     }
-    let body = String::from_utf8_lossy(&body);
     let says_json = header("content-type").is_some_and(|it| it.starts_with("application/json"));
     let parsed = id_of(&body);
     if let Some(error) =
@@ -43,14 +42,17 @@ pub async fn receive(
     }
     let id = header("idempotency-key").or(header("x-github-delivery")).map(str::to_owned);
     let id = id.or(parsed.ok().and_then(|id| id_field(&json!({"id": id}))));
-    state
-        .respond(
-            StatusCode::ACCEPTED,
-            context,
-            "webhook",
-            json!({"name": name, "body": body, "run": query.get("run"), "id": id}),
-        )
-        .await
+    let body = text_of_both_ends(body.trim_ascii());
+    let params = json!({"name": name, "body": body, "run": query.get("run"), "id": id});
+    state.respond(StatusCode::ACCEPTED, context, "webhook", params).await
+}
+
+/// A task is shown only the start and the end of a long body, so its middle need not be decoded or copied.
+fn text_of_both_ends(body: &[u8]) -> String {
+    const END_BYTES: usize = 64 << 10;
+    let (start, rest) = body.split_at(body.len().min(END_BYTES));
+    let end = &rest[rest.len().saturating_sub(END_BYTES)..];
+    String::from_utf8_lossy(&[start, end].concat()).into_owned()
 }
 
 /// Checks a signature in GitHub's format: `sha256=` and then the body's HMAC in hex.
@@ -63,6 +65,16 @@ pub fn is_valid_signature(secret: &str, body: &[u8], signature: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::text::truncate_middle;
+
+    #[test]
+    fn a_task_is_shown_the_same_as_from_the_whole_body() {
+        for count in [0, 10, 10_000, 100_000] {
+            let body: String = (0..count).map(|number| format!("é{number}日")).collect();
+            let shown = truncate_middle(&text_of_both_ends(body.as_bytes()), 16 << 10);
+            assert!(shown == truncate_middle(&body, 16 << 10), "{count}");
+        }
+    }
 
     /// The example in GitHub's documentation of webhooks.
     #[test]

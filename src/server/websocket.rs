@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
+use axum::body::Bytes;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
 use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
@@ -18,10 +19,10 @@ use tokio::time::timeout;
 use super::error::HttpError;
 use super::headers::request_token;
 use super::json_rpc;
+use super::request_limits::MAX_CALL_BYTES;
 use super::state::ServerState;
 use crate::ops::OpContext;
 
-const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_CONCURRENT_CALLS: usize = 32;
 const MAX_NOTIFICATIONS_PER_WRITE: usize = 256;
 /// A client that reads nothing for this long is dropped. It can reconnect and catch up with `since`.
@@ -42,14 +43,14 @@ pub async fn upgrade(
     let token = request_token(&headers).unwrap_or_default().to_owned();
     let upgrade = upgrade
         .protocols(["orchestrate"])
-        .max_message_size(MAX_MESSAGE_BYTES)
+        .max_message_size(MAX_CALL_BYTES)
         .read_buffer_size(4 << 10);
     Ok(upgrade.on_upgrade(move |socket| {
         serve_socket(state, context, token, socket).map(|_| drop(permit))
     }))
 }
 
-/// Serves the socket until the client goes away, which returns `None`, or its token is revoked.
+/// Serves the socket until the client goes away, which returns `None`, or we close it.
 async fn serve_socket(
     state: Arc<ServerState>,
     context: OpContext,
@@ -63,19 +64,26 @@ async fn serve_socket(
     let mut notifications = SelectAll::new();
     let mut tokens = state.host.feeds.tokens.clone();
     let is_revoked = || matches!(state.host.authenticate(&token), Ok(None));
-    loop {
+    let revoked =
+        CloseFrame { code: close_code::POLICY, reason: "the token has been revoked".into() };
+    let mut buffer_memory = None;
+    let close_frame = loop {
         let outgoing: Vec<String> = tokio::select! {
-            Ok(()) = tokens.changed() => if is_revoked() { break } else { continue },
+            Ok(()) = tokens.changed() => if is_revoked() { break revoked } else { continue },
             message = socket.recv(), if calls.len() < MAX_CONCURRENT_CALLS => {
-                let Some(text) = message_text(message?.ok()?) else { continue };
-                match count_request().and_then(|()| state.limits.reserve_for_message(&text)) {
-                    _ if is_revoked() => break,
-                    Err(error) => vec![json_rpc::rejection_response(&text, &error)],
+                let Some(request) = message_data(message?.ok()?) else { continue };
+                // Only closing the socket frees its buffer.
+                if let Err(error) = state.limits.grow_socket_buffer(&mut buffer_memory, &request) {
+                    break CloseFrame { code: close_code::AGAIN, reason: error.reason.into() };
+                }
+                match count_request().and_then(|()| state.limits.reserve_for_message(&request)) {
+                    _ if is_revoked() => break revoked,
+                    Err(error) => vec![json_rpc::rejection_response(&request, &error)],
                     Ok(memory) => {
                         let (methods, count_request) = (&methods, &count_request);
                         calls.push(async move {
                             let _memory = memory;
-                            json_rpc::handle_request(methods, &text, count_request).await
+                            json_rpc::handle_request(methods, &request, count_request).await
                         });
                         continue;
                     }
@@ -93,16 +101,13 @@ async fn serve_socket(
         };
         let mut outgoing = stream::iter(outgoing).map(|json| Ok(Message::text(json)));
         timeout(SEND_TIMEOUT, socket.send_all(&mut outgoing)).await.ok()?.ok()?;
-    }
-    let close_frame =
-        CloseFrame { code: close_code::POLICY, reason: "the token has been revoked".into() };
+    };
     timeout(SEND_TIMEOUT, socket.send(Message::Close(Some(close_frame)))).await.ok()?.ok()
 }
 
-/// Returns the text of a data message, and `None` for a control message such as a ping.
-fn message_text(message: Message) -> Option<String> {
-    matches!(message, Message::Text(_) | Message::Binary(_))
-        .then(|| String::from_utf8_lossy(&message.into_data()).into_owned())
+/// Returns the content of a data message, and `None` for a control message such as a ping.
+fn message_data(message: Message) -> Option<Bytes> {
+    matches!(message, Message::Text(_) | Message::Binary(_)).then(|| message.into_data())
 }
 
 fn as_stream(mut notifications: mpsc::Receiver<Box<RawValue>>) -> impl Stream<Item = String> {

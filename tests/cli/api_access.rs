@@ -216,7 +216,7 @@ fn a_bad_request_gets_a_reason() {
     assert_contains(&daemon.rpc("events_subscribe", json!({})).json["error"], "WebSocket");
     assert_eq!(daemon.rpc("chat_post", json!({"text": "x".repeat(2 << 20)})).status, 413);
     assert_eq!(
-        daemon.request("POST /api/v1/runs", &[("Content-Length", "33554433")], "").status,
+        daemon.request("POST /api/v1/runs", &[("Content-Length", "8388609")], "").status,
         413
     );
 

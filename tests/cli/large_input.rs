@@ -8,6 +8,7 @@ use std::io::{Read, Write};
 use serde_json::json;
 
 use crate::interruptions::*;
+use crate::support::daemon::{Client, Socket};
 use crate::support::*;
 
 /// A process is ended at 600 MiB of writable mappings, which is far more than it touches.
@@ -55,10 +56,19 @@ fn what_else_a_small_plan_expands_into_is_refused() {
     let long = "word ".repeat(200_000);
     let items = Vec::from_iter(0..5000);
     let tasks: String = items.iter().map(|id| format!("[tasks.t{id}]\n")).collect();
+    let (vars, commands) = (format!("vars.v = '{long}'"), vec!["echo {{vars.v}}"; 5000]);
+    let item_commands = vec!["echo {{item}}"; 5000];
     for (plan, limit) in [
+        (format!("[tasks.{}]\nrun = 'true'\nfor_each = {items:?}", "a".repeat(200_000)), "64 MiB"),
+        (format!("{vars}\n[tasks.a]\nrun = 'true'\nverify = {commands:?}"), "32 MiB"),
+        (format!("{vars}\ntasks.a.run = 'true'\nmerge.verify = {commands:?}"), "32 MiB"),
+        (
+            format!("[tasks.a]\nrun = 'true'\nfor_each = ['{long}']\nverify = {item_commands:?}"),
+            "32 MiB",
+        ),
         (format!("[tasks.each]\nrun = '{long}'\nfor_each = {items:?}"), "64 MiB"),
         (format!("defaults.prompt = '{long}'\n{tasks}"), "64 MiB"),
-        (format!("vars.v = '{long}'\ntasks.a.prompt = '{}'", "{{vars.v}}".repeat(5000)), "32 MiB"),
+        (format!("{vars}\ntasks.a.prompt = '{}'", "{{vars.v}}".repeat(5000)), "32 MiB"),
     ] {
         let project = Project::new();
         capped(project.plan(&plan), &["check", "../plan.toml"]).expect(2).says(limit);
@@ -97,45 +107,91 @@ fn the_daemon_stays_small_under_large_input_while_a_run_finishes() {
         3
     );
 
-    let zeros = format!("[{}0]", "0,".repeat(15 << 20));
-    let call = |params: &str| {
-        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"chat_post","params":{params}}}"#)
+    let assert_is_small = |after: &str| {
+        let peak = peak_kib(daemon.process.pid());
+        println!("the daemon's peak after {after}: {peak} KiB");
+        assert!(peak < MAX_PEAK_KIB, "{peak} KiB after {after}");
     };
-    let (in_call, in_id) = (call(&zeros), format!(r#"{{"id":{zeros}}}"#));
-    let long_text = call(&format!(r#"{{"text":"{}"}}"#, "x".repeat(30 << 20)));
-    for (line, body, status) in [
-        ("POST /rpc", &in_call, 413),
-        ("POST /rpc", &long_text, 413),
-        ("POST /api/v1/runs", &in_id, 413),
-        ("POST /api/v1/webhooks/x", &in_id, 202),
-    ] {
-        assert_eq!(daemon.request(line, &[], body).status, status, "{line}");
-    }
-    let head = format!(
-        "POST /rpc HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-        daemon.address,
-        daemon.token,
-        zeros.len()
-    );
-    std::thread::scope(|scope| {
-        for mut stream in [(); 12].map(|()| daemon.connect()) {
-            let (head, zeros) = (&head, &zeros);
-            scope.spawn(move || {
-                // Most are refused on the way.
-                let _ = stream
-                    .write_all(head.as_bytes())
-                    .and_then(|()| stream.write_all(zeros.as_bytes()));
-                let _ = stream.read_to_end(&mut Vec::new());
-            });
-        }
-    });
+    assert_is_small("the permission requests");
+    send_large_bodies(&daemon);
+    assert_is_small("large bodies");
+    let _open = send_large_messages(&daemon);
+    assert_is_small("large messages");
+    ask_for_large_results(&daemon);
+    assert_is_small("large results");
 
     project.leave_note("go");
     daemon.await_end("r", "done");
     assert_contains(&project.prompts("each[0]")[0], "word <0>");
-    let peak = peak_kib(daemon.process.pid());
-    println!("the daemon's peak: {peak} KiB");
-    assert!(peak < MAX_PEAK_KIB, "{peak} KiB");
+    assert_is_small("the run");
+}
+
+fn send_large_bodies(daemon: &Client) {
+    let call = |params: &str| {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"chat_post","params":{params}}}"#)
+    };
+    let zeros = |mib: usize| format!("[{}0]", "0,".repeat(mib << 19));
+    let text = |key: &str, mib: usize| format!(r#"{{"{key}":"{}"}}"#, "x".repeat(mib << 20));
+    for (line, body, status) in [
+        ("POST /rpc", call(&zeros(30)), 413),
+        ("POST /rpc", call(&zeros(7)), 413),
+        ("POST /rpc", call(&text("unknown", 30)), 413),
+        ("POST /rpc", call(&text("text", 7)), 413),
+        ("POST /api/v1/runs", format!(r#"{{"id":{}}}"#, zeros(7)), 413),
+        ("POST /api/v1/runs", text("prompt", 7), 413),
+        ("POST /api/v1/webhooks/x", format!(r#"{{"id":{}}}"#, zeros(30)), 202),
+    ] {
+        assert_eq!(daemon.request(line, &[], &body).status, status, "{line} {body:.80}");
+    }
+
+    // As text, each of these bytes would take three.
+    let not_utf8 = |mib: usize| [b"\"", &vec![0xe9; mib << 20][..], b"\""].concat();
+    assert_contains(post_bytes(daemon, "/api/v1/webhooks/x", &not_utf8(31)), "202 Accepted");
+    assert_contains(post_bytes(daemon, "/api/v1/runs", &not_utf8(7)), "not UTF-8");
+    assert_contains(post_bytes(daemon, "/rpc", &not_utf8(7)), "not valid JSON");
+
+    for (path, body) in [("/rpc", call(&zeros(7))), ("/api/v1/webhooks/x", zeros(30))] {
+        std::thread::scope(|scope| {
+            for _ in 0..12 {
+                scope.spawn(|| post_bytes(daemon, path, body.as_bytes()));
+            }
+        });
+    }
+}
+
+/// Returns the response, which may be lost if the body is refused on the way.
+fn post_bytes(daemon: &Client, path: &str, body: &[u8]) -> String {
+    let Client { address, token } = daemon;
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    let (mut stream, mut response) = (daemon.connect(), String::new());
+    let _ = stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(body));
+    let _ = stream.read_to_string(&mut response);
+    response
+}
+
+/// Sends 7 MiB over each of several WebSockets, and returns those that stay open.
+fn send_large_messages(daemon: &Client) -> Vec<Socket> {
+    let message = tungstenite::Message::text("x".repeat(7 << 20));
+    let stays_open = |socket: &mut Socket| {
+        socket.0.send(message.clone()).unwrap();
+        socket.receive().is_some()
+    };
+    let mut sockets: Vec<_> = (0..6).map(|_| daemon.websocket(&[]).unwrap()).collect();
+    sockets.retain_mut(stays_open);
+    assert_eq!(sockets.len(), 4, "as many as fit in 32 MiB");
+    assert!(daemon.websocket(&[]).unwrap().ask("runs", json!({}))["result"].is_object());
+    sockets
+}
+
+fn ask_for_large_results(daemon: &Client) {
+    let call = |id| json!({"jsonrpc": "2.0", "id": id, "method": "events", "params": {"run": "r"}});
+    let batch = json!(Vec::from_iter((0..100).map(call)));
+    let responses = daemon.request("POST /rpc", &[], &batch.to_string()).json;
+    assert!(responses[0]["result"]["events"].is_array());
+    assert_eq!((&responses[99]["id"], &responses[99]["error"]["code"]), (&json!(99), &json!(413)));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{RebaseRun, ResumeRun, StartRequest, StartRun, parse_run_id};
+use crate::event::MAX_MESSAGE_BYTES;
 use crate::ipc::{InputContext, OpAccess, OpErrorKind, OpResult};
 use crate::ops::context::OpContext;
 use crate::ops::operation::{McpListing, Operation};
@@ -35,6 +36,11 @@ impl Operation for StartRun {
 
     async fn perform(mut self, context: &OpContext) -> OpResult<RunAccepted> {
         let id = self.id.as_deref().map(parse_run_id).transpose()?.filter(|_| !self.again);
+        if [&self.prompt, &self.goal].into_iter().flatten().any(|it| it.len() > MAX_MESSAGE_BYTES) {
+            let message = "the prompt or goal is larger than the limit of 1 MiB\n\
+                           hint: put long text in a file, and name that";
+            return Err(OpErrorKind::TooLarge.with_message(message));
+        }
         let starting = async {
             if let Some(id) = id.as_ref().filter(|id| context.project.find_run(Some(id)).is_ok()) {
                 return Ok(RunAccepted::new(id));
