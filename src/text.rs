@@ -1,10 +1,16 @@
-//! Helpers for text: they make the output of agents, commands and files safe to show, shorten it, and format lists
-//! and durations. Nearly every module calls them.
+//! Helpers for text: they decode the output of agents, commands and files, make it safe to show, shorten it, and format
+//! lists and durations. Nearly every module calls them.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// The text of a file or of a command's output: UTF-8, or what its byte order mark says. Bad bytes become U+FFFD.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
 
 /// `text` without anything that could move the cursor, restyle a terminal or reorder a line.
 pub fn printable(text: &str) -> String {

@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use toml::de::DeTable;
 
 use crate::text;
@@ -158,18 +157,13 @@ fn syntax_hint(line: &str) -> Option<String> {
     Some(hint.to_owned())
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark, and makes every line end in `\n`.
+/// Reads UTF-8, or UTF-16 with a byte order mark, and makes every line end in `\n`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than the limit of 32 MiB");
 
-    let (encoding, mark_length) = Encoding::for_bom(&bytes).unwrap_or(match bytes[..] {
-        [1..=255, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=255, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {
         let good = text.split(['\u{fffd}', '\0']).next().unwrap_or_default();
         let line = good.matches('\n').count() + 1;

@@ -108,7 +108,7 @@ fn parse_comments(output: &str) -> Result<Vec<Comment>, Failure> {
         Failure::new(FailureKind::Config, message)
     };
     let mut comments = Vec::new();
-    let pages = serde_json::Deserializer::from_str(output.trim_start_matches('\u{feff}'));
+    let pages = serde_json::Deserializer::from_str(output);
     for page in pages.into_iter::<Vec<Value>>() {
         for comment in page.map_err(|error| invalid(error.to_string()))? {
             if comment.get("text").is_none() {
@@ -142,7 +142,10 @@ mod tests {
         };
         assert_eq!(ids("").unwrap(), [""; 0]);
         assert_eq!(
-            ids("\u{feff}[{\"id\": 7, \"text\": null}]\r\n[]\n[{\"id\": \"a\", \"text\": \"x\", \"by\": 1}]").unwrap(),
+            ids(
+                "[{\"id\": 7, \"text\": null}]\r\n[]\n[{\"id\": \"a\", \"text\": \"x\", \"by\": 1}]"
+            )
+            .unwrap(),
             ["7", "a"]
         );
         for bad in [

@@ -44,7 +44,7 @@ impl Repo {
         }
         let object = database.read(blob.as_str()).await?;
         let is_text = object.kind == "blob" && !object.contents.contains(&0);
-        Ok(is_text.then(|| lossy(&object.contents)))
+        Ok(is_text.then(|| crate::text::decode(&object.contents).into_owned()))
     }
 
     /// Like [`Self::blob_text`], and `None` if `commit` has no file at `path`.

@@ -19,7 +19,6 @@ use crate::text;
 
 /// Parses a command's output into items: a JSON array, or else one item on each line.
 pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
-    let output = output.trim_start_matches('\u{feff}');
     let after_bracket = output.trim_start().strip_prefix('[').map(str::trim_start);
     if after_bracket.is_some() && has_more_values_than(output, MAX_BULK_VALUES) {
         return Err("its output has more than a million values, which is the limit".into());
@@ -148,12 +147,7 @@ mod tests {
 
     #[test]
     fn a_generators_output_gives_the_same_items_however_it_is_saved() {
-        for output in [
-            "a b\n[c]",
-            "\u{feff}a b\r\n\r\n[c]\r\n",
-            " \na b\n[c]",
-            "\u{feff} [\"a b\", \"[c]\"]\r\n",
-        ] {
+        for output in ["a b\n[c]", "a b\r\n\r\n[c]\r\n", " \na b\n[c]", " [\"a b\", \"[c]\"]\r\n"] {
             assert_eq!(parse_items(output).unwrap(), ["a b", "[c]"], "{output:?}");
         }
         assert_eq!(parse_items("[id].tsx\n").unwrap(), ["[id].tsx"]);

@@ -116,19 +116,21 @@ fn files_read_the_same_however_they_were_saved() {
     let plan = "name = 'Café'\n[tasks.\"登录\"]\nprompt = '''\na\nb'''\nverify = 'true'\n";
     let agents = "[agents.\"é\"]\npreset = 'scripted'\n";
     let clean = load(plan.as_bytes(), agents.as_bytes()).unwrap();
-    let savers: [fn(&str) -> Vec<u8>; 6] = [
+    let savers: [fn(&str) -> Vec<u8>; 5] = [
         |text| format!("\u{feff}{text}").into(),
         |text| text.replace('\n', "\r\n").into(),
         |text| text.trim_end().into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
     for save in savers {
         assert_eq!(load(&save(plan), &save(agents)).unwrap(), clean);
     }
     let error = format!("{:#}", load(b"[tasks.a]\nprompt = 'caf\xe9'", b"").unwrap_err());
     assert!(error.contains("line 2") && error.contains("UTF-8"), "{error}");
+    let unmarked: Vec<_> = plan.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let error = format!("{:#}", load(&unmarked, b"").unwrap_err());
+    assert!(error.contains("line 1 is not UTF-8 text"), "{error}");
 }
 
 #[test]

@@ -155,7 +155,7 @@ impl Shell<'_> {
                 "printed more than the limit of 32 MiB".to_owned()
             }
             Ok(Ok(status)) if status.success() => {
-                return Ok(String::from_utf8_lossy(&output).into_owned());
+                return Ok(crate::text::decode(&output).into_owned());
             }
             Ok(status) => {
                 let status = status.map_err(anyhow::Error::from)?;

@@ -35,9 +35,8 @@ pub struct HostLearningGuard(watch::Sender<LearnedHostsState>);
 impl LearnedHosts {
     pub fn load(file: PathBuf) -> Self {
         let parse = |bytes: Vec<u8>| {
-            let text = String::from_utf8_lossy(&bytes).to_ascii_lowercase();
-            let hosts = text.trim_start_matches('\u{feff}').split_whitespace();
-            hosts.map(str::to_owned).collect::<BTreeSet<_>>()
+            let hosts = crate::text::decode(&bytes);
+            hosts.split_whitespace().map(str::to_ascii_lowercase).collect::<BTreeSet<_>>()
         };
         let stored = fs::read(&file).ok().map(parse);
         let had_no_file = stored.is_none();

@@ -12,6 +12,7 @@ use super::listener;
 use super::routes::routes;
 use super::state::ServerState;
 use crate::cluster::{Nats, WorkerDiscovery};
+use crate::config::read_text;
 use crate::daemon::{self, DaemonAddress, RunLimits};
 use crate::host::RunHost;
 use crate::ipc::InputContext;
@@ -40,7 +41,7 @@ pub async fn serve(
     let lock = Rc::new(daemon::lock(&project)?);
     let token = daemon::owner_token(&project)?;
     let webhook_secret = match &settings.webhook_secret_file {
-        Some(file) => std::fs::read_to_string(file)
+        Some(file) => read_text(file)
             .with_context(|| format!("cannot read {}", file.display()))
             .invalid_input()?
             .trim()

@@ -337,3 +337,15 @@ fn of_two_hundred_items_only_the_five_that_fail_are_paid_for_again() {
     assert_eq!(take_turns(&project), "each[150] each[200] each[50] each[7] each[99]");
     assert_eq!(project.landed_tasks().len(), 195);
 }
+
+#[test]
+fn a_list_with_a_byte_order_mark_gives_the_same_items() {
+    let list = "\u{feff}[\"é\", \"b\"]\r\n";
+    for contents in [list.into(), Vec::from_iter(list.encode_utf16().flat_map(u16::to_le_bytes))] {
+        let project = Project::new();
+        std::fs::write(project.notes.join("list"), contents).unwrap();
+        project.plan("[tasks.each]\nrun = 'touch {{item}}'\nfor_each.command = 'cat $NOTES/list'");
+        project.run(&[]).expect(0);
+        assert_eq!(project.landed_files(), ["README.md", "b", "é"]);
+    }
+}

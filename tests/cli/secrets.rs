@@ -127,6 +127,20 @@ fn the_password_of_a_url_and_the_values_of_a_copied_file_are_known() {
 }
 
 #[test]
+fn the_values_of_a_copied_file_are_known_however_it_is_saved() {
+    let settings = "SESSION_SECRET=98c6f4aa-72e1\r\n";
+    let marked = format!("\u{feff}{settings}");
+    let latin_1 = [b"# caf\xe9\n", settings.as_bytes()].concat();
+    let utf_16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for contents in [marked.into_bytes(), latin_1, utf_16] {
+        let task = "run = 'echo 98c6f4aa-72e1 > leak'\nretries = 0";
+        let project = project(&format!("workspace.copy = '.env'\n[tasks.a]\n{task}"), "");
+        std::fs::write(project.repo.join(".env"), contents).unwrap();
+        project.run(&[]).expect(1).says("leak:1 (the value of SESSION_SECRET in .env)");
+    }
+}
+
+#[test]
 fn a_plain_word_an_example_and_what_the_base_holds_are_no_secrets() {
     let command = "echo postgres AKIAIOSFODNN7EXAMPLE $API_TOKEN > new; mv fixture moved";
     let project = project(ONCE, &turn("a", "", command));

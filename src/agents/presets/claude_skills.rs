@@ -42,7 +42,7 @@ pub(super) fn project_files(worktree: &Path) -> Vec<(PathBuf, FileContent)> {
 
 /// Reads the front matter by lines, as Claude does where it is not valid YAML, and writes each value as one string.
 fn with_kept_keys(markdown: &str) -> String {
-    let after_start = markdown.trim_start_matches('\u{feff}').trim_start().strip_prefix("---");
+    let after_start = markdown.trim_start().strip_prefix("---");
     let (front_matter, body) =
         after_start.and_then(|rest| rest.split_once("\n---")).unwrap_or(("", markdown));
     let mut entries: Vec<(&str, String)> = Vec::new();
@@ -70,7 +70,7 @@ mod tests {
     fn a_copy_keeps_what_describes_it_and_no_spelling_of_hooks() {
         for (markdown, kept) in [
             ("---\nname: a\nhooks:\n  Stop: []\n---\nText", "name: \"a\"\n"),
-            ("\u{feff}---\r\nname: 'a'\r\n\"h\\x6foks\": {}\r\n---\r\nText", "name: \"a\"\n"),
+            ("---\r\nname: 'a'\r\n\"h\\x6foks\": {}\r\n---\r\nText", "name: \"a\"\n"),
             ("---\n {name: a, hooks: {}}\n---\nText", ""),
             ("---\nname: a\rhooks: {}\n---\nText", "name: \"a\\rhooks: {}\"\n"),
             (

@@ -56,7 +56,6 @@ pub fn restore(
         .flatten()
         .copied()
         .collect();
-    let [old, new] = [old, new].map(|text| text.trim_start_matches('\u{feff}'));
     if name == "setup.cfg" {
         return restore_sections(old, new, &settings);
     }

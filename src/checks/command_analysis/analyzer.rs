@@ -185,8 +185,7 @@ impl CommandAnalyzer<'_> {
         for folder in folders.iter().filter(|folder| !runs_in_workspaces || !folder.is_empty()) {
             let path = self.files.locate(folder, "package.json").unwrap_or_default();
             let text = self.files.text(&path).await?.unwrap_or_default();
-            let manifest: Value =
-                serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
+            let manifest: Value = serde_json::from_str(&text).unwrap_or_default();
             let found = names.iter().filter_map(|name| manifest["scripts"][name].as_str());
             scripts.extend(found.map(|script| (folder, script.to_owned())));
         }

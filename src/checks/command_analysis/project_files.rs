@@ -66,7 +66,7 @@ impl ProjectFiles<'_> {
 fn read(path: &Path) -> Option<String> {
     // Opening a named pipe would wait for ever.
     let file = path.is_file().then(|| File::open(path).ok())??;
-    let mut text = String::new();
-    file.take(MAX_SCRIPT_BYTES).read_to_string(&mut text).ok()?;
-    Some(text)
+    let mut bytes = Vec::new();
+    file.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
+    (!bytes.contains(&0)).then(|| crate::text::decode(&bytes).into_owned())
 }

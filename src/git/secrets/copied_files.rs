@@ -9,6 +9,7 @@ use crate::git::Repo;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down};
 use crate::secrets::Secret;
+use crate::text;
 
 /// `copy` may name a large folder of data. Files with secrets are small and near the top, so only those are read.
 const MAX_FILES: usize = 1000;
@@ -38,8 +39,8 @@ impl Repo {
                 let file = root.join(path);
                 let is_small =
                     file.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_FILE_SIZE);
-                let text = is_small.then(|| fs::read_to_string(file).ok()).flatten();
-                Secret::find_in_file(path, &text.unwrap_or_default())
+                let bytes = is_small.then(|| fs::read(file).ok()).flatten().unwrap_or_default();
+                Secret::find_in_file(path, &text::decode(&bytes))
             });
             let mut bytes = 0;
             let fits = |secret: &Secret| {

@@ -130,7 +130,7 @@ fn read_settings_file(
 pub fn read_text(path: &Path, max_bytes: u64) -> Option<String> {
     let mut bytes = Vec::new();
     open_regular(path)?.take(max_bytes).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    Some(crate::text::decode(&bytes).into_owned())
 }
 
 pub fn open_regular(path: &Path) -> Option<fs::File> {
