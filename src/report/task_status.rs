@@ -6,12 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::failure_excerpt::failure_excerpt;
-use super::waiting::{
-    AbsentAgents, RequestStatus, next_step_command, open_requests, wait_reason_and_next_step,
-};
+use super::waiting::{AbsentAgents, RequestStatus, open_requests, wait_reason_and_next_step};
 use crate::event::{ChangedChecks, Escalation, FailureKind, Receipt, Usage};
 use crate::ids::{AgentName, Oid, TaskId};
-use crate::schedule::{RequestKind, Schedule, TaskEntry, TaskPhase};
+use crate::schedule::{Schedule, TaskEntry, TaskPhase};
 use crate::store::RunDir;
 use crate::text;
 
@@ -94,13 +92,8 @@ pub enum MergeQueueState {
 impl TaskStatus {
     pub(super) fn of(entry: &TaskEntry, schedule: &Schedule, dir: &RunDir, is_live: bool) -> Self {
         let TaskEntry { task, progress, .. } = entry;
-        let (waiting_for, _) = wait_reason_and_next_step(entry, &dir.id, is_live);
+        let (waiting_for, next_step) = wait_reason_and_next_step(entry, &dir.id, is_live);
         let requests = open_requests(entry, &dir.id, is_live);
-        // Scripts rely on this field as 0.1.0 wrote it, so it names a request's id only where several can be open.
-        let next_step = requests.first().map(|RequestStatus { request, .. }| {
-            let id = request.id.filter(|_| request.kind == RequestKind::Permission);
-            next_step_command(entry, &dir.id, request, id)
-        });
         let waiting_for = waiting_for
             .or_else(|| AbsentAgents::of(entry, schedule, is_live).map(|it| it.wait_reason()));
         let merge_queue = match entry.phase() {

@@ -77,19 +77,14 @@ pub(super) fn drained_wait_reason<'a>(agents: impl IntoIterator<Item = &'a Agent
 
 pub(super) fn open_requests(entry: &TaskEntry, run: &RunId, is_live: bool) -> Vec<RequestStatus> {
     let with_step = |request: OpenRequest| RequestStatus {
-        next_step: next_step_command(entry, run, &request, request.id),
+        next_step: next_step_command(entry, run, &request),
         request,
     };
     entry.open_requests(is_live).into_iter().map(with_step).collect()
 }
 
-pub(super) fn next_step_command(
-    entry: &TaskEntry,
-    run: &RunId,
-    request: &OpenRequest,
-    id: Option<RequestId>,
-) -> String {
-    let task = entry.task.id.as_str();
+fn next_step_command(entry: &TaskEntry, run: &RunId, request: &OpenRequest) -> String {
+    let (task, id) = (entry.task.id.as_str(), request.id);
     match request.kind {
         RequestKind::Signal => command_line("signal", run, &request.text, None),
         RequestKind::Blocked => command_line("answer", run, task, id) + " 'YOUR ANSWER'",

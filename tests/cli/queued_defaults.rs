@@ -20,7 +20,7 @@ fn finished_run(defaults: &str, own_keys: &str) -> Project {
 #[test]
 fn the_agents_of_its_pod_race() {
     let project = finished_run("race = true", "");
-    project.typed("queue add Work --pod pair").expect(0);
+    project.typed("queue add Work --agent pair").expect(0);
     let output = project.typed("resume --json").expect(0);
     assert_eq!(output.events("race_won").len(), 1, "{}", output.text());
     assert_eq!(project.landed_tasks(), ["a", "q1"]);
@@ -81,5 +81,5 @@ fn a_default_that_cannot_be_filled_in_is_refused_though_no_task_of_the_plan_take
 #[test]
 fn in_a_shared_folder_it_is_refused_if_a_default_needs_git() {
     let project = finished_run("race = true", "[workspace]\nmode = 'shared'");
-    project.typed("queue add Work --pod pair").says("`race` in [defaults] needs git");
+    project.typed("queue add Work --agent pair").says("`race` in [defaults] needs git");
 }

@@ -130,8 +130,8 @@ fn an_item_for_a_pod_becomes_a_task_that_is_checked_and_landed() {
     );
     let mut running = project.start_and_hold(&["--json"]);
     project.typed("queue add Work --to ux").expect(2).says("the agents and pods are");
-    project.typed("queue add Work --pod ui --id a").expect(1).says("already");
-    project.typed("queue add Work --pod ui --needs z").expect(2).says("no task `z`");
+    project.typed("queue add Work --agent ui --id a").expect(1).says("already");
+    project.typed("queue add Work --agent ui --needs z").expect(2).says("no task `z`");
     project.typed("queue add Work --to ui --verify 'test -f q1.txt'").expect(0);
     running.await_events("task_landed", 1);
     project.typed("queue add Later --agent scripted --id later --needs a").expect(0);

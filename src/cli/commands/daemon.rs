@@ -29,7 +29,7 @@ pub struct ServeFlags {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
     /// The address to listen on
-    #[arg(long, alias = "host", value_name = "IP", default_value = "127.0.0.1")]
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     listen: IpAddr,
     /// Allow an address beyond loopback. Tokens then cross the network in the clear
     #[arg(long)]

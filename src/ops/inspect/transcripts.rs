@@ -91,7 +91,7 @@ pub struct ReadTranscript {
     /// The task [default: every task]
     pub task: Option<String>,
     /// Only the lines that hold this text, in any case
-    #[arg(long, alias = "grep", value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub search: Option<String>,
     /// Only the newest so many [default: 200; for a task, 30]
     #[arg(long, value_name = "N")]

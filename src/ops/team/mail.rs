@@ -126,14 +126,14 @@ pub struct MailSend {
     #[arg(long, value_name = "ID")]
     pub reply_to: Option<String>,
     /// Files that it points to
-    #[arg(long = "artifact", alias = "artifacts", value_name = "PATH", value_delimiter = ',')]
+    #[arg(long = "artifact", value_name = "PATH", value_delimiter = ',')]
     #[serde(default)]
     pub artifacts: Vec<String>,
     /// P0 to P3
     #[arg(long)]
     pub priority: Option<String>,
     /// The member that you speak for [default: user]
-    #[arg(long, alias = "as", value_name = "MEMBER")]
+    #[arg(long, value_name = "MEMBER")]
     pub from: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
@@ -243,7 +243,7 @@ pub struct MailCheck {
     #[arg(long)]
     pub all: bool,
     /// The member that you read for [default: user]
-    #[arg(long, alias = "as", alias = "to", conflicts_with = "all")]
+    #[arg(long, conflicts_with = "all")]
     pub member: Option<String>,
     /// Mark nothing as read
     #[arg(long)]
@@ -410,7 +410,7 @@ pub struct MailAck {
     /// The message's id
     pub id: String,
     /// The member that you speak for [default: user]
-    #[arg(long, alias = "as", value_name = "MEMBER")]
+    #[arg(long, value_name = "MEMBER")]
     pub from: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]

@@ -203,7 +203,7 @@ fn all_messages(
 #[serde(default)]
 pub struct MailOutbox {
     /// The sender [default: user]
-    #[arg(long, alias = "as", alias = "member", value_name = "MEMBER")]
+    #[arg(long, value_name = "MEMBER")]
     pub from: Option<String>,
     /// Only what was sent to this member
     #[arg(long, value_name = "MEMBER", allow_hyphen_values = true)]

@@ -49,7 +49,7 @@ pub struct MailScope {
 #[command(about = None, long_about = None)]
 pub struct ActingMember {
     /// The member that you act for [default: user]
-    #[arg(long = "as", alias = "member", alias = "from", value_name = "MEMBER")]
+    #[arg(long = "as", value_name = "MEMBER")]
     pub r#as: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]

@@ -28,7 +28,7 @@ pub struct Addressee {
     #[arg(long, value_name = "NAME")]
     pub to: Option<String>,
     /// Make it a task of the run, for this agent or pod
-    #[arg(long, alias = "pod", value_name = "NAME", conflicts_with = "to")]
+    #[arg(long, value_name = "NAME", conflicts_with = "to")]
     pub agent: Option<String>,
 }
 

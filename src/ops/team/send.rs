@@ -230,7 +230,7 @@ pub struct Broadcast {
     #[arg(long)]
     pub pod: Option<String>,
     /// Only these tasks
-    #[arg(long, alias = "task", value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',')]
     #[serde(default)]
     pub tasks: Vec<String>,
     /// Interrupt their turns; the work so far is kept
