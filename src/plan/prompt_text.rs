@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -10,8 +11,8 @@ use serde_json::Value;
 
 use super::template::{TemplateValues, count_placeholders};
 
-/// It is stored and hashed as its whole text.
-#[derive(Clone, Debug)]
+/// It is stored, hashed and shown as its whole text.
+#[derive(Clone)]
 pub enum PromptText {
     Plain(Arc<str>),
     OfItem { prompt: Arc<GroupPrompt>, item: Arc<Value> },
@@ -68,6 +69,12 @@ impl PartialEq for PromptText {
                 if prompt == other_prompt && item == other_item
         );
         has_same_parts || self.text() == other.text()
+    }
+}
+
+impl fmt::Debug for PromptText {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.text().fmt(out)
     }
 }
 

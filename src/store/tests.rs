@@ -1,12 +1,17 @@
 //! Seeded property tests: whatever is accepted as a plan, an item, a message or an event is read back as it was stored.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{EventStore, RunDir};
 use crate::event::{Event, MessageAuthority, RunEvent, TaskEvent};
+use crate::folders::list_folder;
 use crate::ids::{RunId, TaskId};
 use crate::mail::parse_inbox_line;
 use crate::plan::{TaskParts, item_tasks, parse_items, plan_from_text};
@@ -90,7 +95,8 @@ fn assert_round_trips(events_of: impl Fn(&mut Rng) -> Vec<Event>) {
         let mut read = Vec::new();
         let reading = store.replay_after(before, |record| read.push(record));
         reading.unwrap_or_else(|error| panic!("seed {seed}: {error:#}"));
-        assert_eq!(json!(read).to_string(), json!(stored).to_string(), "seed {seed}");
+        // Comparing their JSON would not show a field that is left out of it.
+        assert_eq!(format!("{read:?}"), format!("{stored:?}"), "seed {seed}");
         accepted += u64::from(!stored.is_empty());
     }
     assert!(accepted > SEEDS / 4, "only {accepted} inputs were accepted");
@@ -150,31 +156,54 @@ fn any_accepted_message_is_read_back() {
     });
 }
 
-/// Takes the events that a release stored, which are of every kind that it had, and changes their values.
+/// The events of the runs that a release stored, and one of each other kind, by their `type`.
+fn sample_events() -> BTreeMap<String, Vec<Value>> {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    let read = |path: &Path| fs::read_to_string(fixtures.join(path)).unwrap();
+    let mut bodies = Vec::from_iter(read("events.jsonl".as_ref()).lines().map(str::to_owned));
+    bodies.push(read("task_carried.json".as_ref()));
+    for run in list_folder(&fixtures.join("v1/stored/store/runs")) {
+        let database = rusqlite::Connection::open_in_memory().unwrap();
+        database.execute_batch(&read(&run.join("events.db.sql"))).unwrap();
+        let mut query = database.prepare("SELECT body FROM events").unwrap();
+        bodies.extend(query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap));
+    }
+    bodies.sort();
+    let mut samples = BTreeMap::<_, Vec<_>>::new();
+    for event in bodies.iter().map(|body| serde_json::from_str::<Value>(body).unwrap()) {
+        samples.entry(event["type"].as_str().unwrap().into()).or_default().push(event);
+    }
+    samples
+}
+
+fn event_from_json(json: &Value, task: &str) -> Option<Event> {
+    let of_task = || Some(Event::task(&TaskId::new(task), TaskEvent::deserialize(json).ok()?));
+    RunEvent::deserialize(json).ok().map(Event::Run).or_else(of_task)
+}
+
+#[test]
+fn every_kind_of_event_has_a_sample() {
+    // Serde lists the kinds when it meets an unknown one.
+    let unknown = json!({"type": ""});
+    let errors = [RunEvent::deserialize(&unknown).err(), TaskEvent::deserialize(&unknown).err()];
+    let errors = errors.map(|error| error.unwrap().to_string());
+    let kinds = errors.iter().flat_map(|error| error.split('`').skip(3).step_by(2));
+    let samples = sample_events();
+    assert_eq!(BTreeSet::from_iter(kinds), samples.keys().map(String::as_str).collect());
+    for sample in samples.values().flatten() {
+        assert!(event_from_json(sample, "a").is_some(), "{sample}");
+    }
+}
+
 #[test]
 fn any_event_is_read_back() {
-    let runs = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/fixtures/v1/stored/store/runs");
-    let mut samples: Vec<(Option<String>, String)> = Vec::new();
-    for run in std::fs::read_dir(runs).unwrap() {
-        let database = rusqlite::Connection::open_in_memory().unwrap();
-        let dump = std::fs::read_to_string(run.unwrap().path().join("events.db.sql")).unwrap();
-        database.execute_batch(&dump).unwrap();
-        let mut query = database.prepare("SELECT task, body FROM events").unwrap();
-        samples.extend(query.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap));
-    }
-    samples.sort();
+    let samples = Vec::from_iter(sample_events().into_values());
     assert_round_trips(|rng| {
         let changed = |_| {
-            let (task, body) = &samples[rng.usize(..samples.len())];
-            let mut event: Value = serde_json::from_str(body).unwrap();
+            let of_one_kind = rng.choice(&samples)?;
+            let mut event = rng.choice(of_one_kind)?.clone();
             change_values(&mut event, rng);
-            match task {
-                Some(_) => {
-                    Some(Event::task(&TaskId::new(&text(rng)), serde_json::from_value(event).ok()?))
-                }
-                None => serde_json::from_value(event).ok().map(Event::Run),
-            }
+            event_from_json(&event, &text(rng))
         };
         (0..10).filter_map(changed).collect()
     });

@@ -9,13 +9,14 @@ use crate::interruptions::*;
 use crate::pty::Pty;
 use crate::support::*;
 
-/// A plan whose first events are larger than a pipe and the output queue together. `last` is its last command.
-fn long_plan(last: &str) -> Project {
+/// A plan whose first events are larger than a pipe and the output queue together. `last` is the command of its
+/// last task, and `keys` are that task's other keys.
+fn long_plan(last: &str, keys: &str) -> Project {
     let project = Project::new();
     let goal = "word ".repeat(150_000);
     let tasks =
         format!("[tasks.first]\nrun = 'true'\n[tasks.last]\nneeds = 'first'\nrun = '{last}'");
-    project.plan(&format!("goal = '{goal}'\n{tasks}"));
+    project.plan(&format!("goal = '{goal}'\n{tasks}\n{keys}"));
     project
 }
 
@@ -33,7 +34,7 @@ fn await_status(project: &Project, status: &str) {
 
 #[test]
 fn a_run_ends_while_nobody_reads_its_events_and_then_none_is_lost() {
-    let project = long_plan("touch $NOTES/ran");
+    let project = long_plan("touch $NOTES/ran", "");
     let mut child = start_unread(&project, &[]);
     project.await_note("ran");
     await_status(&project, "done");
@@ -48,7 +49,7 @@ fn a_run_that_nobody_reads_can_be_stopped_in_every_way() {
     std::thread::scope(|scope| {
         for (way, code) in [("signal", 143), ("cancel", 1), ("--stop-after=1s", 3)] {
             scope.spawn(move || {
-                let project = long_plan(&hold());
+                let project = long_plan(&hold(), "");
                 let flags = Vec::from_iter(way.starts_with("--").then_some(way));
                 let mut child = start_unread(&project, &flags);
                 if flags.is_empty() {
@@ -67,8 +68,18 @@ fn a_run_that_nobody_reads_can_be_stopped_in_every_way() {
 }
 
 #[test]
+fn a_task_times_out_while_nobody_reads() {
+    let project = long_plan(&hold(), "timeout = '1s'\nretries = 0");
+    let mut child = start_unread(&project, &[]);
+    await_status(&project, "failed");
+    drop(child.stdout.take());
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_contains(&project.task("last")["error"], "timed out");
+}
+
+#[test]
 fn a_signal_ends_the_wait_for_the_reader_of_a_finished_run() {
-    let project = long_plan("touch $NOTES/ran");
+    let project = long_plan("touch $NOTES/ran", "");
     let mut child = start_unread(&project, &[]);
     project.await_note("ran");
     await_status(&project, "done");
