@@ -143,10 +143,12 @@ fn an_early_failure_is_judged_by_the_landing() {
 
 #[test]
 fn an_early_check_ends_with_its_cancelled_task() {
-    let project = two_batches(&format!("if [ -e b.txt ]; then {}; fi", until("never")));
+    let (never, go) = (until("never"), until("go"));
+    let project = two_batches(&format!("if [ -e b.txt ]; then {never}; else {go}; fi"));
     let running = project.start(&["--check-jobs", "2"]);
     project.await_note("second");
     project.orchestrate(&["cancel", "r", "b"]).expect(0);
+    project.leave_note("go");
     running.finish().expect(1);
     assert_eq!(project.landed_tasks(), ["a"]);
     project.assert_nothing_is_left();
