@@ -16,6 +16,17 @@ pub fn absolute_path(path: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(path)
 }
 
+/// Fails if a run could not store `path`. Its record is JSON, which holds only Unicode.
+pub fn ensure_utf8_path(path: &Path) -> anyhow::Result<()> {
+    let path = std::path::absolute(path)?;
+    anyhow::ensure!(
+        path.to_str().is_some(),
+        "the path {} is not UTF-8\nhint: rename the file or folder whose name has a \u{fffd} there",
+        path.display()
+    );
+    Ok(())
+}
+
 pub fn home_dir() -> Option<PathBuf> {
     env::home_dir().filter(|home| home.is_absolute())
 }

@@ -12,6 +12,7 @@ use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, bail, ensure};
 use toml::de::DeTable;
 
+use super::paths::ensure_utf8_path;
 use crate::text;
 
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -40,6 +41,7 @@ pub struct Diagnostics(String);
 impl ConfigFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text = read_text(path).with_context(|| format!("cannot read {}", path.display()))?;
+        ensure_utf8_path(path)?;
         Ok(Self::new(path, text))
     }
 

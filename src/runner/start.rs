@@ -14,6 +14,7 @@ use super::join_workers::{DiscoveredWorkers, reason_to_avoid_workers};
 use super::lifecycle::{LockedRun, RunOutcome, StartContext};
 use super::{preflight, rebase_request};
 use crate::agents::WorkerAgents;
+use crate::config::ensure_utf8_path;
 use crate::daemon::{RebaseRun, ResumeRun, StartRequest, StartRun, parse_run_id};
 use crate::dispatcher::{self, Journal};
 use crate::event::{GitOrigin, RunEvent, RunOrigin, RunStatus};
@@ -48,6 +49,7 @@ pub async fn run(
     options: &StartRun,
     invocation: Invocation,
 ) -> Result<RunOutcome> {
+    ensure_utf8_path(&project.root)?;
     preflight::check_option_conflicts(options)?;
     let plan_file = plan_file(project, options)?;
     let id = options.id.as_deref().map(parse_run_id).transpose()?;

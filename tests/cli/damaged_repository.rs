@@ -125,3 +125,18 @@ fn a_state_folder_that_is_deleted_during_a_turn_is_named() {
     assert_contains(cause, project.worktree_home().to_str().unwrap());
     project.orchestrate(&["resume", "r", "--retry"]).expect(0);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_path_that_could_not_be_stored_is_named() {
+    let project = Project::new();
+    project.plan("tasks.a.run = 'touch a'");
+    project.sh(r"folder=$(printf '../caf\351'); cp -a . $folder; cp ../plan.toml $folder");
+    for (folder, plan, named) in
+        [(".", "../caf*/plan.toml", "/plan.toml"), ("../caf*", "$top/plan.toml", "")]
+    {
+        let command = format!("top=$(dirname $PWD); cd {folder}; {BINARY} run {plan}");
+        let output = project.spawn(project.command("sh").args(["-c", &command])).finish();
+        output.expect(2).says(&format!("caf\u{fffd}{named} is not UTF-8"));
+    }
+}
