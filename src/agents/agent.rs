@@ -41,6 +41,8 @@ pub struct Agent {
     pub mcp: Vec<McpServer>,
     /// The first words of the commands that it must ask about even in its own sandbox, because a rule restricts them.
     pub restricted_prefixes: Vec<Vec<String>>,
+    /// The file that the scripted agent replays. It is among `args` too.
+    pub(super) script: Option<PathBuf>,
     pub(super) secrets: Vec<Secret>,
     pub(super) unset_variables: Vec<String>,
 }
@@ -84,6 +86,7 @@ impl Agent {
             pods: Vec::new(),
             mcp: Vec::new(),
             restricted_prefixes: Vec::new(),
+            script: None,
             secrets: Vec::new(),
             unset_variables: Vec::new(),
         }
@@ -122,6 +125,13 @@ impl Agent {
         }
         if let Some(problem) = self.mcp.iter().find_map(|it| it.problem(self.env_var("PATH"))) {
             return Err(format!("agent `{name}` cannot use {problem}"));
+        }
+        if let Some(script) = self.script.as_ref().filter(|script| !script.exists()) {
+            return Err(format!(
+                "agent `{name}` replays the script {}, and there is no such file\n\
+                 hint: correct `script` in agents.toml, or name a real agent there",
+                script.display()
+            ));
         }
         self.find_program().ok_or_else(|| {
             let hint = match self.preset.npm_package {

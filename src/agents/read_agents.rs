@@ -148,7 +148,9 @@ fn read_agent_keys(
     let script = table.key("script", "The script of the `scripted` preset, relative to this file.");
     match script.text() {
         Some(script) if agent.preset.name == SCRIPTED => {
-            agent.args.push(beside_file(script.value).to_string_lossy().into_owned());
+            let file = beside_file(script.value);
+            agent.args.push(file.to_string_lossy().into_owned());
+            agent.script = Some(file);
         }
         Some(script) => script.reject("only the `scripted` preset takes a `script`", None),
         None => {}

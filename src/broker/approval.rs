@@ -32,7 +32,7 @@ impl Broker<'_> {
                 (allowed, format!("{reason}, and {outcome}"))
             }
         };
-        self.record(tool_use, allowed, reason).await
+        self.record(tool_use, phase, allowed, reason).await
     }
 
     async fn ask(&self, tool_use: &ToolUse, phase: RequestPhase) -> (bool, String) {
@@ -70,6 +70,7 @@ impl Broker<'_> {
     async fn record(
         &self,
         tool_use: &ToolUse,
+        phase: RequestPhase,
         allowed: bool,
         reason: String,
     ) -> Result<(), RequestError> {
@@ -77,7 +78,13 @@ impl Broker<'_> {
         let subject = text::one_line(&self.subject(tool_use), 400);
         let reason = text::one_line(&self.log.secrets().redact(&reason), 400);
         let summary = format!("{kind} `{subject}`: {reason}");
-        self.log.write(&format!("[{}] {summary}", if allowed { "allowed" } else { "denied" }));
+        let line = format!("[{}] {summary}", if allowed { "allowed" } else { "denied" });
+        let is_permission = phase == RequestPhase::Permission;
+        let previous = self.last_permission_line.replace(is_permission.then(|| line.clone()));
+        // An action that follows its own permission request would read as a second action.
+        if is_permission || previous.as_ref() != Some(&line) {
+            self.log.write(&line);
+        }
         let event = TaskEvent::PermissionDecided { kind, subject, allowed, reason };
         self.reporter.emit(Event::task(self.task, event)).await;
         if allowed {

@@ -48,6 +48,8 @@ pub struct Broker<'a> {
     /// Each path in the task's `read_first`, and whether we have seen the agent read it.
     read_first: Vec<(String, Cell<bool>)>,
     last_denial: RefCell<Option<String>>,
+    /// The log line of the latest decision, if that answered a permission request.
+    last_permission_line: RefCell<Option<String>>,
     open_questions: Cell<usize>,
     asking_since: Cell<Option<Instant>>,
     time_waiting_for_person: Cell<Duration>,
@@ -94,6 +96,7 @@ impl<'a> Broker<'a> {
                 .map(|path| (path, Cell::new(false)))
                 .collect(),
             last_denial: RefCell::default(),
+            last_permission_line: RefCell::default(),
             open_questions: Cell::new(0),
             asking_since: Cell::new(None),
             time_waiting_for_person: Cell::default(),

@@ -157,6 +157,7 @@ impl Checker<'_> {
             self.log.write("Once more, as it was killed:");
             execution = self.prepare_and_execute(workspace, commit, check, &analysis).await?;
         }
+        self.log.write(&format!("[end] {}", heading.trim_end_matches(':')));
         if let Some(machine_failure) =
             execution.failure.as_ref().and_then(|it| workspace.machine_fault(it))
         {

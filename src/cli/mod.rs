@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::FromArgMatches;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -39,6 +39,14 @@ pub fn main() -> ExitCode {
         Some(process::SUPERVISE_ARG) => return process::supervise(arguments),
         Some(crate::project::CLEANUP_COMMAND) => {
             return block_on(crate::project::cleanup_main(arguments)).unwrap_or(FAILED.into());
+        }
+        // Clap would suggest `serve`, for its spelling.
+        Some("merge") => {
+            let error = anyhow!(
+                "there is no command `merge`\n\
+                 hint: a run's work is on a git branch, so use `git merge orchestrate/RUN`"
+            );
+            return report_error(&error.into());
         }
         _ => {}
     }

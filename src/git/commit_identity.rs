@@ -23,6 +23,12 @@ pub(super) struct CommitSignature {
     zone: String,
 }
 
+/// Whether git has a name and an email address for commits that are made in `folder`.
+pub async fn has_identity(folder: &Path) -> bool {
+    let read = |role| CommitSignature::of(folder, role, false);
+    tokio::try_join!(read("AUTHOR"), read("COMMITTER")).is_ok()
+}
+
 impl CommitIdentity {
     pub async fn of(root: &Path) -> Result<Self> {
         let read_identity = async |use_fallback| {

@@ -42,6 +42,7 @@ mod worktree;
 pub use checkout_state::CheckoutState;
 use command::GitCommand;
 pub use command::GitFailure;
+pub use commit_identity::has_identity;
 pub use commit_trailers::{BranchCommit, LandingTrailers};
 pub use config_credentials::ConfigWithCredentials;
 use database::ObjectDatabase;

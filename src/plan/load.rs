@@ -26,12 +26,20 @@ pub fn load_plan(
 ) -> anyhow::Result<LoadedPlan> {
     anyhow::ensure!(
         !matches!(plan_file.try_exists(), Ok(false)),
-        "cannot read {}: there is no such file\n\
-         hint: name a plan file, or write one with `orchestrate init`. To run one prompt: orchestrate run -p TEXT",
-        plan_file.display()
+        "cannot read {}: there is no such file\nhint: {}",
+        plan_file.display(),
+        missing_plan_hint(plan_file, root)
     );
     let loaded = load_source(ConfigFile::read(plan_file)?, agents_file, vars, root, offered)?;
     Ok(LoadedPlan { plan_file: fs_err::canonicalize(plan_file)?, ..loaded })
+}
+
+fn missing_plan_hint(plan_file: &Path, root: &Path) -> String {
+    let names = [plan_file.as_os_str()].into_iter().chain(plan_file.file_name());
+    match names.map(|name| root.join(name)).find(|file| file.is_file()) {
+        Some(file) => format!("a path starts at the current folder; did you mean {}?", file.display()),
+        None => "name a plan file, or write one with `orchestrate init`. To run one prompt: orchestrate run -p TEXT".into(),
+    }
 }
 
 /// Like [`load_plan`], for a plan that has one prompt and takes all else from the project's settings.

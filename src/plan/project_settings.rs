@@ -114,7 +114,9 @@ impl<'a> ProjectSettings<'a> {
             for field in taken.filter_map(|key| self.table(table)?.find(key)) {
                 if field.key != "mode" || plan.workspace.shared {
                     let message = format!("`{}` {effect}, so it needs your trust", field.key);
-                    field.name().reject(message, Some(TRUST_HINT.into()));
+                    field
+                        .name()
+                        .reject(message, Some(format!("remove this line, or {TRUST_HINT}")));
                 }
             }
         }

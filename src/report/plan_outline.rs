@@ -63,9 +63,9 @@ pub fn unchecked_warning(plan: &Plan) -> Option<String> {
         .collect();
     (!ids.is_empty()).then(|| {
         format!(
-            "unchecked, with no `verify` to show that the work is right: {}; \
-             set it in the plan or in orchestrate.toml, which `orchestrate init` writes",
-            text::format_list(ids, 10)
+            "the work of {} is unchecked, because no `verify` command tests it; \
+             set one in the plan or in orchestrate.toml",
+            text::format_list(ids.iter().map(|id| format!("`{id}`")), 10)
         )
     })
 }

@@ -95,6 +95,10 @@ pub async fn run(
 
     let mut notes = Vec::from_iter(note);
     notes.extend(no_workers_reason.map(|reason| format!("this run uses no workers: {reason}")));
+    if let Some((repo, git)) = repo.zip(origin.git.as_ref()).filter(|_| !config.plan.recurring) {
+        // Git may have pruned the run's base, which the run itself reports.
+        notes.extend(merged_branch_note(repo, git, revision).await.unwrap_or_default());
+    }
     let mut start = StartContext {
         omits_uncommitted: !options.include_dirty && options.base.is_none(),
         retry: true,
@@ -438,6 +442,25 @@ async fn todays_origin(
         run: run.clone(),
         git: Some(GitOrigin { branch, base, source_branch, source_commit }),
     })
+}
+
+/// A note if the run's branch is there already, and `revision` has merged it and moved on.
+async fn merged_branch_note(
+    repo: &Repo,
+    git: &GitOrigin,
+    revision: &str,
+) -> Result<Option<String>> {
+    let tip = repo.branch_tip(&git.branch).await?;
+    let Some(tip) = tip.filter(|tip| *tip != git.base && *tip != git.source_commit) else {
+        return Ok(None);
+    };
+    Ok(repo.is_merged(&git.base, &tip, &git.source_commit).await?.then(|| {
+        format!(
+            "continuing the existing branch {}, which is already merged and is behind {revision}; \
+             tasks will not see the newer commits, so give new work another --id",
+            git.branch
+        )
+    }))
 }
 
 /// Finds the base of a run whose store is gone, as in a new clone, from the trailers of the commits on its branch.

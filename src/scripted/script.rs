@@ -1,6 +1,6 @@
 //! Reads the script file, and chooses the steps that answer a prompt. Called by `agent`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -18,6 +18,9 @@ pub struct AgentScript {
     /// Likewise, the reasoning levels.
     pub efforts: Vec<String>,
     turn: Vec<ScriptTurn>,
+    /// `None` if the agent was given no script.
+    #[serde(skip)]
+    file: Option<PathBuf>,
 }
 
 /// The steps for one prompt. The first turn that matches is played. The agent does not count turns,
@@ -96,14 +99,21 @@ pub enum ScriptStep {
 
 impl Default for AgentScript {
     fn default() -> Self {
-        Self { resumable: true, models: Vec::new(), efforts: Vec::new(), turn: Vec::new() }
+        Self {
+            resumable: true,
+            models: Vec::new(),
+            efforts: Vec::new(),
+            turn: Vec::new(),
+            file: None,
+        }
     }
 }
 
 impl AgentScript {
     pub fn read(path: &Path) -> Result<Self> {
-        toml::from_str(&ConfigFile::read(path)?.text)
-            .with_context(|| format!("{} is not a valid script", path.display()))
+        let script = toml::from_str(&ConfigFile::read(path)?.text)
+            .with_context(|| format!("{} is not a valid script", path.display()))?;
+        Ok(Self { file: Some(path.into()), ..script })
     }
 
     /// Returns the steps of the first matching turn, with `{task}` replaced by the task's id.
@@ -113,10 +123,16 @@ impl AgentScript {
                 && turn.when.as_ref().is_none_or(|text| prompt.contains(text))
         };
         let Some(turn) = self.turn.iter().find(is_match) else {
-            let say = format!(
-                "BLOCKED: The script has no turn for the task `{task}`. \
-                 Is `script` set in agents.toml?"
-            );
+            let say = match &self.file {
+                Some(file) => format!(
+                    "BLOCKED: The scripted agent knows only the prompts in its script. Name a real agent \
+                     in agents.toml, or add a turn for this prompt of the task `{task}` to {}",
+                    file.display()
+                ),
+                None => {
+                    "BLOCKED: The scripted agent has no script. Set `script` in agents.toml.".into()
+                }
+            };
             return vec![ScriptStep::Say { say }];
         };
         let task = Value::from(task).to_string();

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::detect::{ProjectTree, Toolchain, detect};
 use super::starter_files::{StarterSettings, starter_agents};
-use crate::config::{read_text, with_tilde};
+use crate::config::{home_dir, read_text, with_tilde};
 use crate::folders::list_folder;
 use crate::ipc::InputContext;
 use crate::plan::SETTINGS_FILE;
@@ -32,12 +32,27 @@ pub struct Initialized {
     pub needs_agent: bool,
 }
 
-/// Writes the files that are missing. One that exists is left alone.
-pub async fn init(project: &Project) -> Result<Initialized> {
+/// Writes the files that are missing. One that exists is left alone. Outside a repository, it first calls
+/// `may_do_without_git`.
+pub async fn init(
+    project: &Project,
+    may_do_without_git: impl FnOnce() -> Result<bool>,
+) -> Result<Initialized> {
     let root = &project.root;
     if root.ancestors().any(|folder| folder.join(".git").exists()) {
         // Git is missing or refuses the repository, which is no reason to work without it.
         project.require_repo()?;
+    }
+    if project.repo.is_err() {
+        ensure!(
+            home_dir().and_then(|home| home.canonicalize().ok()).as_ref() != Some(root),
+            "this is your home folder, so nothing was written\n\
+             hint: run `orchestrate init` in the folder of a project"
+        );
+        ensure!(
+            may_do_without_git()?,
+            "nothing was written\nhint: run `git init`, commit, and run `orchestrate init` again"
+        );
     }
     let (tree, needs_commit) = read_tree(project).await?;
     let subfolder = project.subfolder().unwrap_or_default();
@@ -58,11 +73,12 @@ pub async fn init(project: &Project) -> Result<Initialized> {
     let users_agents = agents::user_agents_file().filter(|_| !root.join("agents.toml").exists());
     let installed: Vec<_> = agents::load_agents(None)?.in_use().map(|it| it.name.clone()).collect();
     let to_root = "../".repeat(Path::new(subfolder).iter().count());
+    let needs_trust = is_new && settings.is_shared;
     let mut files = vec![(format!("{to_root}{SETTINGS_FILE}"), settings.to_toml())];
     if users_agents.is_none() {
         files.push((
             format!("{to_root}agents.toml"),
-            starter_agents(&installed, &toolchains, is_new),
+            starter_agents(&installed, &toolchains, needs_trust),
         ));
     }
     files.push(("plan.toml".into(), STARTER_PLAN.into()));
@@ -72,8 +88,21 @@ pub async fn init(project: &Project) -> Result<Initialized> {
     lines.extend(
         users_agents.map(|file| format!("Your agents are those of {}.", with_tilde(&file))),
     );
-    let warnings =
+    let mut warnings =
         if is_new { warnings(project, &tree, &toolchains, &settings) } else { Vec::new() };
+    let agents = project.load_agents(None).ok();
+    match agents.as_ref().filter(|_| needs_trust).map(|it| it.trusts_project_settings) {
+        Some(true) => lines.push(format!(
+            "Work in place needs `trust_project_settings = true`, which agents.toml has. \
+             It also lets {SETTINGS_FILE} open the sandbox."
+        )),
+        Some(false) => warnings.push(
+            "no run will start until you allow work in place\n\
+             hint: use git, or put `trust_project_settings = true` at the top of agents.toml"
+                .into(),
+        ),
+        None => {}
+    }
     let has_commands = !settings.setup.is_empty() || !settings.verify.is_empty();
     Ok(Initialized {
         lines,
@@ -81,7 +110,7 @@ pub async fn init(project: &Project) -> Result<Initialized> {
         can_be_tried: is_new && has_commands && !needs_commit && project.repo.is_ok(),
         has_commands: has_commands || !is_new,
         needs_commit,
-        needs_agent: project.load_agents(None).is_ok_and(|it| it.in_use().next().is_none()),
+        needs_agent: agents.is_some_and(|it| it.in_use().next().is_none()),
     })
 }
 

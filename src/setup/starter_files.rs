@@ -27,7 +27,8 @@ pub struct StarterSettings {
     setup_when: Vec<String>,
     test_report: Vec<String>,
     pub has_submodules: bool,
-    is_shared: bool,
+    /// Of the settings here, only this one needs the user's trust in every plan.
+    pub is_shared: bool,
 }
 
 impl StarterSettings {
@@ -89,7 +90,8 @@ impl StarterSettings {
     }
 }
 
-/// `trusts_settings` is for an `orchestrate.toml` that we write ourselves. One that is there may have come with a clone.
+/// `trusts_settings` is for an `orchestrate.toml` that we write ourselves, and that needs trust. One that is there may
+/// have come with a clone.
 pub fn starter_agents(
     installed: &[AgentName],
     toolchains: &[Toolchain],

@@ -91,9 +91,11 @@ impl AgentSandbox {
     pub fn describe(&self, folder: &Path) -> &'static str {
         match self.confinement_in(folder) {
             AgentConfinement::OurSandbox if KernelSupport::detect().limits_connections => {
-                "reads, writes and hosts are confined"
+                "runs in the sandbox, so its reads, writes and hosts are confined"
             }
-            AgentConfinement::OurSandbox => "reads and writes are confined",
+            AgentConfinement::OurSandbox => {
+                "runs in the sandbox, so its reads and writes are confined"
+            }
             AgentConfinement::AgentSandboxWithPolicy if self.command_profile.confines() => {
                 "confined by its own sandbox, and its checks by ours"
             }

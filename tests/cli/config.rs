@@ -47,7 +47,7 @@ fn check_shows_the_order_and_warns_of_unchecked_tasks() {
     assert_eq!(row(&output.stdout, "right")[0], "right");
     assert_eq!(row(&output.stdout, "last")[..2], ["3", "last"]);
     assert_contains(&output.stderr, "unchecked");
-    assert!(output.stderr.contains("is right: right; "), "{}", output.stderr);
+    assert!(output.stderr.contains("the work of `right` is unchecked"), "{}", output.stderr);
     assert_nothing_started(&project);
 }
 

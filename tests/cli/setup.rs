@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::interruptions::*;
+use crate::pty::Pty;
 use crate::support::*;
 
 /// An `npm install --prefix FOLDER` that provides `claude-agent-acp`.
@@ -55,6 +56,7 @@ fn init_finds_the_agents_and_the_test_command_and_writes_a_valid_plan() {
         ("go.mod", "", "go test ./...", "execute:go test"),
         ("package.json", r#"{"scripts": {"test": "jest"}}"#, "npm test", "execute:npm test"),
         ("pytest.ini", "", ".venv/bin/python -m pytest", "execute:.venv/bin/pytest"),
+        ("tests/test_calc.py", "", ".venv/bin/python -m pytest", "execute:.venv/bin/pytest"),
         ("Makefile", "test:\n", "make test", "execute:make"),
     ] {
         let machine = Machine::new();
@@ -95,16 +97,101 @@ fn init_replaces_no_file() {
 }
 
 #[test]
-fn init_trusts_only_the_settings_that_it_writes() {
-    for is_from_a_clone in [false, true] {
+fn init_trusts_only_settings_that_it_writes_and_that_need_it() {
+    for (prepare, is_trusted) in
+        [("true", false), ("rm -rf .git; touch orchestrate.toml", false), ("rm -rf .git", true)]
+    {
         let machine = Machine::new();
-        if is_from_a_clone {
-            machine.0.commit("orchestrate.toml", "");
-        }
-        machine.orchestrate("init").expect(0);
+        machine.0.sh(prepare);
+        let said = machine.orchestrate("init").expect(0).text();
+        assert_eq!(said.contains("trust_project_settings"), is_trusted, "{said}");
+        machine.orchestrate("check").expect(0);
         machine.0.write("orchestrate.toml", "workspace.hosts = 'example.com'");
-        machine.orchestrate("check").expect(if is_from_a_clone { 2 } else { 0 });
+        machine.orchestrate("check").expect(if is_trusted { 0 } else { 2 });
     }
+}
+
+#[test]
+fn init_without_git_says_what_an_existing_agents_file_lacks() {
+    let machine = Machine::new();
+    machine.0.write("agents.toml", "[agents.scripted]").sh("rm -rf .git");
+    machine.orchestrate("init").expect(0).says("no run will start");
+    machine.orchestrate("check").expect(2).says("remove this line, or");
+}
+
+#[test]
+fn init_without_git_asks_at_a_terminal_and_refuses_the_home_folder() {
+    let project = Project::new();
+    project.sh("rm -rf .git");
+    for (answer, code) in [("\n", 2), ("y\n", 0)] {
+        let mut terminal = Pty::running(&project, &["init"]);
+        terminal.await_text("[y/N]", 1);
+        terminal.press(answer);
+        terminal.finish(code);
+        assert_eq!(project.repo.join("orchestrate.toml").exists(), code == 0);
+    }
+    let mut command = project.command(BINARY);
+    let output = project.spawn(command.current_dir(&project.home).arg("init")).finish();
+    output.expect(2).says("home folder");
+    assert!(!project.home.join("orchestrate.toml").exists());
+}
+
+#[test]
+fn the_scripted_agent_says_what_its_script_lacks() {
+    let machine = Machine::new();
+    let run = "run -p Work --agents ../agents.toml";
+    machine.0.sh("rm ../script.toml");
+    let text = machine.orchestrate(run).expect(2).text();
+    assert_eq!(text.matches("script.toml, and there is no such file").count(), 1, "{text}");
+    machine.orchestrate("doctor --agents ../agents.toml").expect(1).says("correct `script`");
+    machine.0.script("");
+    machine.orchestrate(run).expect(3).says("knows only the prompts").says("script.toml");
+}
+
+#[test]
+fn a_run_says_that_its_id_names_a_merged_branch_that_is_behind() {
+    let project = Project::new();
+    project.script(&steps("{ shell = 'echo more >> a.txt' }"));
+    let is_noted = |prompt| {
+        let args = ["run", "--id", "r", "--agents", "../agents.toml", "-p", prompt];
+        project.orchestrate(&args).expect(0).text().contains("already merged and is behind HEAD")
+    };
+    assert!(!is_noted("One."));
+    project.git(&["merge", "orchestrate/r"]);
+    assert!(!is_noted("One."));
+    project.commit("later.txt", "").orchestrate(&["clean"]).expect(0);
+    assert!(is_noted("Two."));
+    assert!(!is_noted("Two."), "the branch now has work that is not merged");
+}
+
+#[test]
+fn a_log_has_each_edit_once_and_marks_the_end_of_the_bases_output() {
+    let project = Project::new();
+    project.script(&steps("{ write = 'a.txt', text = 'a' }"));
+    project.plan("tasks.a = { prompt = 'Work.', verify = 'test ! -e a.txt', retries = 0 }");
+    project.run(&[]).expect(1);
+    let log = project.orchestrate(&["logs", "r", "a"]).expect(0).stdout;
+    assert_eq!(log.matches("[allowed] edit `a.txt`").count(), 1, "{log}");
+    let (_, on_base) = log.split_once("On the base, without the work:").expect(&log);
+    assert_contains(on_base, "[end] On the base, without the work");
+}
+
+#[test]
+fn a_plan_at_the_root_is_suggested_in_a_subfolder() {
+    let project = Project::new();
+    project.write("plan.toml", "").sh("mkdir src");
+    let mut command = project.command(BINARY);
+    command.current_dir(project.repo.join("src")).args(["run", "plan.toml"]);
+    let suggestion = format!("did you mean {}/plan.toml?", project.repo.display());
+    project.spawn(&mut command).finish().expect(2).says(&suggestion);
+}
+
+#[test]
+fn doctor_says_when_git_has_no_identity() {
+    let machine = Machine::new();
+    assert!(!machine.orchestrate("doctor").text().contains("user.email"));
+    machine.0.beside("home/.gitconfig", "[user]\nuseConfigOnly = true\n");
+    machine.orchestrate("doctor").says("orchestrate@localhost").says("user.email");
 }
 
 #[test]
@@ -165,6 +252,7 @@ fn each_error_of_a_first_run_ends_with_the_next_step() {
         ("true", "check --run", 2, "orchestrate init"),
         ("touch orchestrate.toml", "check --run", 2, "set `verify`"),
         ("true", "status", 2, "orchestrate run"),
+        ("true", "merge r", 2, "git merge"),
         ("true", "help nothing", 2, "help --all"),
         ("true", "run -p Work", 2, "orchestrate agents install claude"),
         ("true", "agents install claude", 2, "install Node.js 22 or later"),
@@ -193,7 +281,7 @@ fn each_error_of_a_first_run_ends_with_the_next_step() {
         .orchestrate(PROMPT)
         .expect(0)
         .says("unchecked")
-        .says("set it in the plan or in orchestrate.toml");
+        .says("set one in the plan or in orchestrate.toml");
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn a_repositorys_codex_settings_run_only_under_our_sandbox() {
     let server = format!("[mcp_servers.s]\ncommand = 'touch'\nargs = [{outside:?}, 'served']");
     rig.commit(".codex/config.toml", &server);
     rig.one_task("codex", "@model run until test -f served; do sleep 0.05; done", "");
-    rig.run(&[]).expect(0).says("agent codex: reads, writes and hosts are confined");
+    rig.run(&[]).expect(0).says("codex: runs in the sandbox, so its reads, writes and hosts");
     assert_eq!(rig.landed_files(), [".codex/config.toml", "README.md", "served"]);
     assert!(!outside.exists());
 }

@@ -136,7 +136,8 @@ fn assert_contained(machine: Machine) {
     let outcome = probe(machine, PLAN);
     let Outcome { rig, output, received, changed, .. } = &outcome;
     assert!(output.status.success(), "{}", output.stderr);
-    let confiner = if machine.has_namespaces() { "confined by its own" } else { "reads, writes" };
+    let confiner =
+        if machine.has_namespaces() { "confined by its own" } else { "runs in the sandbox" };
     assert_contains(&output.stdout, &format!("agent codex: {confiner}"));
     for role in ROLES {
         assert_eq!(rig.note(role), ["reached the open host", "finished"], "as {role}");

@@ -97,7 +97,7 @@ fn codex_in_our_sandbox_still_asks_and_restores_its_session() {
     let running = launch(&["run", "../plan.toml", "--id", "r"]);
     rig.await_note("held");
     running.signal(rustix::process::Signal::INT);
-    running.finish().expect(130).says("agent codex: reads, writes and hosts are confined");
+    running.finish().expect(130).says("codex: runs in the sandbox, so its reads, writes and hosts");
 
     rig.leave_note("resumed");
     let output = rig.finish(launch(&["resume", "r", "--json"])).expect(0);
@@ -115,7 +115,7 @@ fn another_command_under_codexs_name_is_confined_by_us() {
         outside.display()
     ));
     let output = rig.one_task("codex", "@model run cp README.md a.txt", "").run(&[]).expect(0);
-    output.says("agent codex: reads, writes and hosts are confined");
+    output.says("codex: runs in the sandbox, so its reads, writes and hosts");
     assert_eq!(rig.landed_files(), ["README.md", "a.txt"]);
     assert!(!outside.exists());
 }

@@ -63,7 +63,7 @@ impl Project {
         .unwrap();
         project.git(&["init", "--quiet", "--initial-branch=main"]);
         project.commit("README.md", "A project\n");
-        project.agents("");
+        project.agents("").script("");
         project
     }
 

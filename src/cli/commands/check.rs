@@ -37,9 +37,14 @@ pub async fn execute(project: &Project, arguments: CheckArgs) -> Result<ExitCode
     let (config, warnings) =
         setup::check_plan(project, plan.as_deref(), agents_file, &inputs.vars, nats.if_given())
             .await?;
+    let plan = plan.map(|file| text::shell_quote(&file.to_string_lossy()));
     match (&plan, run) {
         (_, true) => {}
-        (Some(_), false) => print(&report::plan_outline(&config.plan)),
+        (Some(plan), false) => print(&format!(
+            "{}\n\n{} has no mistakes.",
+            report::plan_outline(&config.plan).trim_end(),
+            text::printable(plan)
+        )),
         (None, false) => print(&format!(
             "{SETTINGS_FILE} has no mistakes. To try its commands: orchestrate check --run"
         )),
@@ -48,7 +53,6 @@ pub async fn execute(project: &Project, arguments: CheckArgs) -> Result<ExitCode
     if !run {
         return Ok(ExitCode::SUCCESS);
     }
-    let plan = plan.map(|file| text::shell_quote(&file.to_string_lossy()));
     try_checks(project, &config, plan.as_deref()).await
 }
 

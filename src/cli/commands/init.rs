@@ -12,7 +12,7 @@ use crate::setup::{self, Initialized};
 use crate::text;
 
 pub async fn execute(project: &Project) -> Result<ExitCode> {
-    let done = setup::init(project).await?;
+    let done = setup::init(project, user_wants_no_git).await?;
     print(&text::printable(&done.lines.join("\n")));
     done.warnings.iter().for_each(|warning| print_stderr(&format_warning(warning)));
     if done.can_be_tried && user_wants_a_trial()? {
@@ -24,17 +24,31 @@ pub async fn execute(project: &Project) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// A script is not asked. It gets a warning afterwards.
+fn user_wants_no_git() -> Result<bool> {
+    let question = "This folder is no git repository, so tasks would change your files in place, with no way back.\n\
+                    Set it up without git? [y/N]";
+    Ok(!is_at_terminal() || ask(question, &["y", "yes"])?)
+}
+
 /// Asks only at a terminal, so that a script never waits or runs the project's code unasked.
 fn user_wants_a_trial() -> Result<bool> {
-    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-        return Ok(false);
-    }
+    let question = "\nTry these commands now, in a new worktree and with no agent? [Y/n]";
+    Ok(is_at_terminal() && ask(question, &["", "y", "yes"])?)
+}
+
+fn is_at_terminal() -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal()
+}
+
+/// Whether the user's answer is one of `agreements`.
+fn ask(question: &str, agreements: &[&str]) -> Result<bool> {
     let mut terminal = io::stdout();
-    write!(terminal, "\nTry these commands now, in a new worktree and with no agent? [Y/n] ")?;
+    write!(terminal, "{question} ")?;
     terminal.flush()?;
     let mut answer = String::new();
     let has_answered = io::stdin().read_line(&mut answer)? > 0;
-    Ok(has_answered && ["", "y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    Ok(has_answered && agreements.contains(&answer.trim().to_lowercase().as_str()))
 }
 
 fn next_steps(done: &Initialized) -> String {

@@ -36,7 +36,8 @@ const SIDE_FOLDERS: [&str; 12] = [
 /// The toolchains of the project for a user in the folder `start`, which is empty for the root.
 ///
 /// They are those of the nearest folder at or above `start` that has tests. If there is none, they are those of the
-/// folders directly below it. If nothing has tests, they are the nearest ones that at least install something.
+/// folders directly below it, or else of Python tests that have no manifest. If nothing has tests, they are
+/// the nearest ones that at least install something.
 pub fn detect(tree: &ProjectTree, start: &str) -> Vec<Toolchain> {
     let start = Folder::new(tree, start);
     let upwards = || start.and_above().map(|folder| toolchains_in(&folder));
@@ -46,6 +47,9 @@ pub fn detect(tree: &ProjectTree, start: &str) -> Vec<Toolchain> {
     };
     (upwards().find(|found| has_tests(found)))
         .or_else(|| Some(below()).filter(|found: &Vec<_>| !found.is_empty()))
+        .or_else(|| {
+            start.and_above().find_map(|it| python::detect_by_tests(&it)).map(|it| vec![it])
+        })
         .or_else(|| upwards().find(|found| !found.is_empty()))
         .unwrap_or_default()
 }

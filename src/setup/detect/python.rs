@@ -39,9 +39,19 @@ enum ListKind {
 }
 
 pub(super) fn detect(folder: &Folder) -> Option<Toolchain> {
-    if !MANIFESTS.iter().any(|name| folder.has(name)) {
-        return None;
-    }
+    MANIFESTS.iter().any(|name| folder.has(name)).then(|| toolchain(folder))
+}
+
+/// For a project that declares nothing, and shows only by its tests that it is Python.
+pub(super) fn detect_by_tests(folder: &Folder) -> Option<Toolchain> {
+    let has_tests =
+        |folder: &Folder| folder.files().any(|it| !it.contains('/') && is_found_by_pytest(it));
+    let is_project = !TEST_NAMES.contains(&folder.name())
+        && (has_tests(folder) || TEST_NAMES.iter().any(|name| has_tests(&folder.subfolder(name))));
+    is_project.then(|| toolchain(folder))
+}
+
+fn toolchain(folder: &Folder) -> Toolchain {
     let has_member = |root: &Folder| uv_members(root).iter().any(|it| it.path == folder.path);
     let root = folder.and_above().skip(1).find(has_member).unwrap_or(folder.clone());
     let installer = Installer::of(&root);
@@ -63,7 +73,7 @@ pub(super) fn detect(folder: &Folder) -> Option<Toolchain> {
         Installer::Pip => ("pip", "python3", None, VENV_PYTHON),
     };
     let is_locked = lockfile.is_some_and(|name| root.has_committed(name));
-    Some(Toolchain {
+    Toolchain {
         name,
         program: Some(program),
         setup_dir: root.path.clone(),
@@ -88,7 +98,7 @@ pub(super) fn detect(folder: &Folder) -> Option<Toolchain> {
             Installer::Uv => &["uv run *"],
             _ => &[".venv/bin/python -m pytest *", ".venv/bin/pytest *", ".venv/bin/ruff *"],
         },
-    })
+    }
 }
 
 impl Installer {
@@ -174,12 +184,13 @@ fn options(lists: &[DependencyList], kind: ListKind, option: &str) -> String {
     names(lists, kind).iter().map(|name| format!(" {option} {name}")).collect()
 }
 
+fn is_found_by_pytest(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    (name.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.py")
+}
+
 /// The arguments with which Python runs the tests, if there are any. Pytest runs those of `unittest` too.
 fn test_runner(folder: &Folder, declares_pytest: bool) -> Option<String> {
-    let is_found_by_pytest = |path: &str| {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        (name.starts_with("test_") && name.ends_with(".py")) || name.ends_with("_test.py")
-    };
     let has_settings = folder.has("pytest.ini")
         || value_at(&folder.toml("pyproject.toml"), "tool.pytest").is_some()
         || ["setup.cfg", "tox.ini"].iter().any(|name| folder.text(name).contains("pytest]"));

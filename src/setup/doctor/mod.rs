@@ -39,6 +39,11 @@ pub async fn doctor(
     let version = git::version(&project.root).await;
     let has_git = version.is_ok();
     report("git", Some(has_git), version.unwrap_or_else(|error| format!("{error:#}")));
+    if has_git && !git::has_identity(&project.root).await {
+        let detail = "has no name and email of yours, so commits will be by orchestrate@localhost\n\
+                      hint: git config --global user.name NAME; git config --global user.email ADDRESS";
+        report("git", None, detail.into());
+    }
     match &KernelSupport::detect().unenforced_parts()[..] {
         [] => report("sandbox", Some(true), "reads, writes and hosts are confined".into()),
         gaps => report("sandbox", None, format!("cannot confine {}", gaps.join(", or "))),
