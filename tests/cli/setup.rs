@@ -168,8 +168,14 @@ fn a_run_says_that_its_id_names_a_merged_branch_that_is_behind() {
 fn a_log_has_each_edit_once_and_marks_the_end_of_the_bases_output() {
     let project = Project::new();
     project.script(&steps("{ write = 'a.txt', text = 'a' }"));
-    project.plan("tasks.a = { prompt = 'Work.', verify = 'test ! -e a.txt', retries = 0 }");
-    project.run(&[]).expect(1);
+    // A check that names its tests is also run on the base.
+    project.plan(
+        r#"[tasks.a]
+        prompt = 'Work.'
+        verify = """echo '<testsuite><testcase name="t"/></testsuite>' > r.xml"""
+        test_report = 'r.xml'"#,
+    );
+    project.run(&[]).expect(0);
     let log = project.orchestrate(&["logs", "r", "a"]).expect(0).stdout;
     assert_eq!(log.matches("[allowed] edit `a.txt`").count(), 1, "{log}");
     let (_, on_base) = log.split_once("On the base, without the work:").expect(&log);
