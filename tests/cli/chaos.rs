@@ -49,11 +49,17 @@ const EDGES: [(&str, &[&str]); 5] = [
     ("pack", &["join"]),
 ];
 
-/// Each turn comes to the same files, however much of it was played before.
+/// Each turn comes to the same files, however much of it was played before. The agent runs its command twice, since a
+/// kill of the first is only reported to it, and a script cannot react.
 const SCRIPT: &str = r#"
 [[turn]]
 task = "root"
-steps = [{ write = "root.txt", text = "root\n" }, { run = "echo more > more.txt" }, { say = "Done." }]
+steps = [
+  { write = "root.txt", text = "root\n" },
+  { run = "echo more > more.txt" },
+  { run = "echo more > more.txt" },
+  { say = "Done." },
+]
 
 [[turn]]
 task = "join"
