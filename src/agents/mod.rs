@@ -20,7 +20,7 @@ pub use presets::{
 };
 pub use price::Price;
 pub use read_agents::{
-    AGENTS_SCHEMA, find_agents_file, load_agents, read_agents, user_agents_file,
+    AGENTS_SCHEMA, find_agents_file, load_agents, read_agents, user_agents_file, user_agents_path,
 };
 pub use registry::{AgentRegistry, WorkerAgents};
 pub use start_settings::{FileContent, StartInputs, StartSettings, is_full_model_id};

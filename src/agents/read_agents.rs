@@ -32,19 +32,23 @@ pub fn find_agents_file(plan_file: &Path, root: &Path) -> Option<PathBuf> {
 
 /// The `agents.toml` in the user's config folder, if there is one.
 pub fn user_agents_file() -> Option<PathBuf> {
+    user_agents_path().filter(|file| file.exists())
+}
+
+/// Where the user's own `agents.toml` belongs.
+pub fn user_agents_path() -> Option<PathBuf> {
     Some(xdg_dir("XDG_CONFIG_HOME", ".config")?.join("orchestrate/agents.toml"))
-        .filter(|file| file.exists())
 }
 
 /// Reads the agents of `source`, adds the built-in ones, and reports problems to `source`. `None` if it is not TOML.
 pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
     let mut all = Vec::new();
     let mut permissions = Permissions::default();
-    let mut trusts_project_settings = false;
+    let mut trusted_projects = Vec::new();
     let mut file = None;
     if let Some(source) = source {
         let entries = source.parse()?;
-        (all, permissions, trusts_project_settings) =
+        (all, permissions, trusted_projects) =
             TomlTable::new(source, &entries).read(read_top_level);
         let name = source.path.file_name().unwrap_or_default();
         file = Some((source.folder().join(name), source.text.clone()));
@@ -60,7 +64,7 @@ pub fn read_agents(source: Option<&ConfigFile>) -> Option<AgentRegistry> {
         all: all.into_iter().map(Arc::new).collect(),
         declared,
         permissions,
-        trusts_project_settings,
+        trusted_projects,
         file,
         worker_agents: None,
     })
@@ -75,7 +79,7 @@ pub static AGENTS_SCHEMA: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions, bool) {
+fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions, Vec<PathBuf>) {
     let servers = read_mcp_servers(top);
     let agents = top.key("agents", "The agents, by name. The first does the tasks that name none.");
     let agents = agents.field(|| {
@@ -93,11 +97,14 @@ fn read_top_level(top: &mut TomlTable) -> (Vec<Agent>, Permissions, bool) {
         "Rules for what agents ask to do. `deny` wins over `ask`, and `ask` over `allow`.",
     );
     let permissions = permissions.table(Permissions::read);
-    let trust = top.key(
-        "trust_project_settings",
-        "Whether the project's orchestrate.toml may open the sandbox, and run commands as you.",
+    let folder = top.source().folder();
+    let trusted = top.key(
+        "trusted_projects",
+        "The roots of the projects whose orchestrate.toml may open the sandbox, and run commands as you.",
     );
-    (agents, permissions, trust.flag().unwrap_or(false))
+    let trusted =
+        trusted.list(|root| Ok(folder.join(expand_home(&not_blank("trusted_projects", root)?))));
+    (agents, permissions, trusted.unwrap_or_default())
 }
 
 fn read_agent(

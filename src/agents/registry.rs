@@ -19,8 +19,8 @@ pub struct AgentRegistry {
     /// How many of `all` come from the file.
     pub(super) declared: usize,
     pub permissions: Permissions,
-    /// Whether the project's `orchestrate.toml` may open the sandbox, and run commands as the user.
-    pub trusts_project_settings: bool,
+    /// The roots of the projects whose `orchestrate.toml` may open the sandbox, and run commands as the user.
+    pub trusted_projects: Vec<PathBuf>,
     /// The file that was read, and its text.
     pub file: Option<(PathBuf, String)>,
     /// Set if the run uses workers: the agents that they have offered so far. Any other name is accepted too, because

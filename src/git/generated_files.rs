@@ -1,7 +1,9 @@
 //! Recognises files that tools generate: installed dependencies, caches and build output. Snapshots and
 //! `--include-dirty` use it to keep them out of commits.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use crate::folders::list_folder;
 
 /// GitHub refuses a push that holds a larger file.
 pub const MAX_FILE_SIZE: u64 = 100 << 20;
@@ -32,6 +34,18 @@ const CACHE_FOLDERS: [&str; 8] = [
 ];
 /// These are usually caches, but can hold settings too.
 const LIKELY_CACHE_FOLDERS: [&str; 2] = [".turbo", ".gradle"];
+
+/// What Istanbul and SimpleCov write in `coverage`. The folder's name alone could be that of source code.
+const COVERAGE_MARKERS: [&str; 8] = [
+    "lcov.info",
+    "lcov-report",
+    "coverage-final.json",
+    "coverage-summary.json",
+    "clover.xml",
+    "cobertura-coverage.xml",
+    "block-navigation.js",
+    ".resultset.json",
+];
 
 const MAX_SMALL_TEXT_SIZE: u64 = 256 << 10;
 
@@ -78,7 +92,25 @@ pub(super) fn is_dependency_folder(path: &Path) -> bool {
 
 /// Whether the absolute `path` is a folder that only a tool's cache can be.
 pub(super) fn is_cache_folder(path: &Path) -> bool {
-    is_named(path, &CACHE_FOLDERS) || is_cargo_target(path)
+    is_named(path, &CACHE_FOLDERS)
+        || is_cargo_target(path)
+        || (is_coverage_report(path) && is_beside_manifest(path))
+}
+
+fn is_coverage_report(path: &Path) -> bool {
+    let has = |name: &str| path.join(name).exists();
+    let is_from_v8 = |file: PathBuf| {
+        file.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"coverage-"))
+    };
+    if path.ends_with("coverage") {
+        COVERAGE_MARKERS.into_iter().any(has) || list_folder(&path.join("tmp")).any(is_from_v8)
+    } else {
+        path.ends_with("htmlcov") && has("status.json")
+    }
+}
+
+fn is_beside_manifest(path: &Path) -> bool {
+    MANIFESTS.iter().any(|name| path.with_file_name(name).exists())
 }
 
 /// Whether the absolute `path` is the folder that Cargo builds in.
@@ -92,6 +124,7 @@ pub fn is_cargo_target(path: &Path) -> bool {
 pub(super) fn looks_like_cache_folder(path: &Path) -> bool {
     is_named(path, &CACHE_FOLDERS)
         || is_named(path, &LIKELY_CACHE_FOLDERS)
+        || is_coverage_report(path)
         || path.join("CACHEDIR.TAG").exists()
 }
 
@@ -109,7 +142,7 @@ pub(super) fn is_never_source(path: &Path) -> bool {
 }
 
 pub(super) fn is_build_folder(path: &Path) -> bool {
-    has_build_folder_name(path) && MANIFESTS.iter().any(|name| path.with_file_name(name).exists())
+    has_build_folder_name(path) && is_beside_manifest(path)
 }
 
 pub(super) fn has_build_folder_name(path: &Path) -> bool {

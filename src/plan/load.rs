@@ -69,10 +69,10 @@ fn load_source(
         .iter_mut()
         .zip(offered)
         .for_each(|(agents, offered)| agents.allow_worker_agents(offered));
-    let is_trusted = agents.as_ref().is_some_and(|agents| agents.trusts_project_settings);
-    let settings = read_settings_file(root, is_trusted)?;
+    let settings = read_settings_file(root, agents.as_ref())?;
     let plan = read_plan(&plan_source, settings.as_ref(), agents.as_ref(), vars);
-    Diagnostics::check(agents_source.iter().chain(&settings).chain([&plan_source]))?;
+    let settings_source = settings.as_ref().map(|it| &it.source);
+    Diagnostics::check(agents_source.iter().chain(settings_source).chain([&plan_source]))?;
     let (plan, agents) = plan.zip(agents).expect("a file that cannot be read has a diagnostic");
     Ok(LoadedPlan { plan, plan_file: plan_source.path, agents })
 }

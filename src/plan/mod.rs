@@ -22,6 +22,7 @@ mod prompt_text;
 mod read_first;
 mod read_plan;
 mod read_task;
+mod settings_trust;
 mod shell_quoting;
 mod spend_limit;
 mod task;
@@ -48,6 +49,7 @@ pub use planner_reply::read_planner_reply;
 pub use project_settings::SETTINGS_FILE;
 pub use read_first::missing_read_first_paths;
 pub use read_plan::{PLAN_SCHEMA, key_that_needs_git, settings_schema};
+pub use settings_trust::trust_written_settings;
 pub use spend_limit::SpendLimit;
 pub use task::{ChangesPolicy, ItemSource, ProveSettings, Task, TaskAction, TaskParent, TaskParts};
 #[cfg(test)]

@@ -37,6 +37,11 @@ pub(super) fn project_glob(pattern: &str) -> Result<String, String> {
     Ok(pattern)
 }
 
+/// Whether `glob` spells out `path`, or something in that folder.
+pub(super) fn names_path(glob: &str, path: &str) -> bool {
+    glob.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use toml::de::DeTable;
 
 use super::definition::Plan;
+use super::project_paths::{names_path, project_glob};
+use super::settings_trust::Trust;
 use super::template::mentions_item;
 use crate::agents::{AgentRegistry, SandboxMode};
 use crate::config::{ConfigFile, TomlField, TomlTable};
@@ -20,19 +22,20 @@ pub(super) const SETTINGS_TABLES: [&str; 4] = ["defaults", "workspace", "merge",
 pub(super) const KEYS_OF_ONE_TASK: [&str; 9] =
     ["prompt", "prompt_file", "run", "goal", "needs", "for_each", "key", "allow_empty", "sandbox"];
 
-const TRUST_HINT: &str = "read this file; if you trust it, put `trust_project_settings = true` at the top of agents.toml";
-
 /// Why a key needs trust.
 #[derive(Clone, Copy)]
 enum Risk {
     OpensSandbox,
     SharesCheckout,
     RunsAsUser,
+    /// It is harmless unless it names a path that is protected by default.
+    LiftsProtection,
     /// It is harmless as long as the whole plan is confined.
     ReliesOnSandbox,
 }
 
-const RISKY_KEYS: [(Risk, &str, &[&str]); 6] = [
+const RISKY_KEYS: [(Risk, &str, &[&str]); 7] = [
+    (Risk::LiftsProtection, "defaults", &["writes"]),
     (Risk::OpensSandbox, "workspace", &["pass_env", "readable", "writable", "hosts"]),
     (Risk::SharesCheckout, "workspace", &["copy", "mode"]),
     (Risk::RunsAsUser, "deliver", &["on_task", "on_finish", "on_fail", "on_wait", "feedback"]),
@@ -49,29 +52,39 @@ const RISKY_KEYS: [(Risk, &str, &[&str]); 6] = [
 #[derive(Default)]
 pub(super) struct ProjectSettings<'a> {
     tables: Vec<TomlField<'a>>,
+    trust: Option<&'a Trust>,
+}
+
+pub(super) struct SettingsFile {
+    pub source: ConfigFile,
+    /// `None` if the agents file cannot be read.
+    trust: Option<Trust>,
 }
 
 /// Reads the text of the settings of the project at `root`, if it has any.
-pub(super) fn read_settings_file(root: &Path, is_trusted: bool) -> Result<Option<ConfigFile>> {
+pub(super) fn read_settings_file(
+    root: &Path,
+    agents: Option<&AgentRegistry>,
+) -> Result<Option<SettingsFile>> {
     let file = root.join(SETTINGS_FILE);
-    if file.symlink_metadata().is_err() {
-        return Ok(None);
-    }
-    ensure!(file.is_file(), "{} is not a regular file\nhint: remove it", file.display());
-    // A diagnostic quotes the file, so a link could have a private file printed.
+    let Ok(metadata) = file.symlink_metadata() else { return Ok(None) };
+    // A task could edit a link's target, which is not protected. And a diagnostic could quote a private file.
     ensure!(
-        is_trusted || fs_err::canonicalize(&file)?.starts_with(fs_err::canonicalize(root)?),
-        "{} is a link that leads out of the project\nhint: {TRUST_HINT}",
+        !metadata.is_symlink(),
+        "{} is a symbolic link\nhint: replace it with a copy of its target",
         file.display()
     );
-    ConfigFile::read(&file).map(Some)
+    ensure!(metadata.is_file(), "{} is not a regular file\nhint: remove it", file.display());
+    let (source, root) = (ConfigFile::read(&file)?, fs_err::canonicalize(root)?);
+    let trust = agents.map(|agents| Trust::of(&root, &source.text, agents));
+    Ok(Some(SettingsFile { source, trust }))
 }
 
 impl<'a> ProjectSettings<'a> {
     /// Finds the tables, and reports what only a plan can have. Such a `[defaults]` is left out, so that it causes no
     /// further problems in the plan.
-    pub fn new(source: &'a ConfigFile, entries: &'a DeTable<'a>) -> Self {
-        let mut tables: Vec<_> = TomlTable::new(source, entries).read(|top| {
+    pub fn new(file: &'a SettingsFile, entries: &'a DeTable<'a>) -> Self {
+        let mut tables: Vec<_> = TomlTable::new(&file.source, entries).read(|top| {
             let field = |name| top.key(name, "").field(Default::default);
             SETTINGS_TABLES.into_iter().filter_map(field).collect()
         });
@@ -79,7 +92,7 @@ impl<'a> ProjectSettings<'a> {
             field.table().is_some_and(|it| field.key != "defaults" || suits_every_plan(&it))
         };
         tables.retain(is_usable);
-        Self { tables }
+        Self { tables, trust: file.trust.as_ref() }
     }
 
     pub fn field(&self, table: &str) -> Option<&TomlField<'a>> {
@@ -98,29 +111,44 @@ impl<'a> ProjectSettings<'a> {
     /// Reports each key that the plan takes from the file and that reaches outside the sandbox, unless the user trusts
     /// the file. It comes with a clone and is read without being named, so the user may never have seen it.
     pub fn check_trust(&self, top: &TomlTable, plan: &Plan, agents: &AgentRegistry) {
-        if agents.trusts_project_settings || self.tables.is_empty() {
-            return;
-        }
+        let Some(Trust::Missing { how_to_give }) = self.trust else { return };
         let is_confined = is_confined(plan, agents);
         for (risk, table, keys) in RISKY_KEYS {
             let effect = match risk {
                 Risk::OpensSandbox => "opens the sandbox",
                 Risk::SharesCheckout => "gives tasks your untracked files",
                 Risk::RunsAsUser => "runs a command as you",
+                Risk::LiftsProtection => "lets tasks change the settings of later runs",
                 Risk::ReliesOnSandbox if is_confined => continue,
                 Risk::ReliesOnSandbox => "decides what this plan runs outside the sandbox",
             };
             let taken = keys.iter().filter(|key| key_of_plan(top, table, key).is_none());
             for field in taken.filter_map(|key| self.table(table)?.find(key)) {
-                if field.key != "mode" || plan.workspace.shared {
+                let is_risky = match field.key {
+                    "mode" => plan.workspace.shared,
+                    "writes" => lifts_protection(&field, agents),
+                    _ => true,
+                };
+                if is_risky {
                     let message = format!("`{}` {effect}, so it needs your trust", field.key);
-                    field
-                        .name()
-                        .reject(message, Some(format!("remove this line, or {TRUST_HINT}")));
+                    let hint = format!(
+                        "remove this line, or read this file and, if you trust it, {how_to_give}"
+                    );
+                    field.name().reject(message, Some(hint));
                 }
             }
         }
     }
+}
+
+/// Whether `writes` names this file or an agent's settings, or could once its templates are filled in.
+fn lifts_protection(writes: &TomlField, agents: &AgentRegistry) -> bool {
+    let of_agents = agents.iter().flat_map(|agent| agent.preset.protected_paths).copied();
+    let protected: Vec<_> = of_agents.chain([SETTINGS_FILE]).collect();
+    let value = writes.json();
+    let entries = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+    let mut globs = entries.iter().filter_map(|entry| project_glob(entry.as_str()?).ok());
+    globs.any(|glob| glob.contains("{{") || protected.iter().any(|path| names_path(&glob, path)))
 }
 
 fn key_of_plan<'a>(top: &TomlTable<'a>, table: &str, key: &str) -> Option<TomlField<'a>> {

@@ -14,7 +14,9 @@ use super::definition::{Budget, MergeSettings, Plan, WorkspaceSettings};
 use super::deliver::read_deliver;
 use super::key_forms::PlanContext;
 use super::project_paths::project_glob;
-use super::project_settings::{KEYS_OF_ONE_TASK, ProjectSettings, SETTINGS_FILE, SETTINGS_TABLES};
+use super::project_settings::{
+    KEYS_OF_ONE_TASK, ProjectSettings, SETTINGS_FILE, SETTINGS_TABLES, SettingsFile,
+};
 use super::read_task::{WrittenTask, draft_task, read_tasks};
 use super::spend_limit::SpendLimit;
 use super::task::{Task, TaskAction};
@@ -58,11 +60,11 @@ enum WorkspaceMode {
 /// Reads a plan, and reports its problems to `source`. `cli_vars` come from `--var`, and override the file's `[vars]`.
 pub(super) fn read_plan(
     source: &ConfigFile,
-    settings: Option<&ConfigFile>,
+    settings: Option<&SettingsFile>,
     agents: Option<&AgentRegistry>,
     cli_vars: &[(String, String)],
 ) -> Option<Plan> {
-    let parsed = settings.and_then(|file| Some((file, file.parse()?)));
+    let parsed = settings.and_then(|file| Some((file, file.source.parse()?)));
     let settings = parsed.as_ref().map(|(file, entries)| ProjectSettings::new(file, entries));
     let (settings, entries) = (settings.unwrap_or_default(), source.parse()?);
     let top = TomlTable::new(source, &entries);

@@ -3,6 +3,7 @@
 
 use std::path::Path;
 
+use super::project_paths::names_path;
 use super::project_settings::SETTINGS_FILE;
 use super::task::Task;
 use crate::config::Globs;
@@ -29,7 +30,7 @@ impl WriteScope {
         let guarded = guarded
             .iter()
             .chain([&settings])
-            .filter(|folder| !users_writes.iter().flatten().any(|glob| glob.starts_with(*folder)));
+            .filter(|folder| !users_writes.iter().flatten().any(|glob| names_path(glob, folder)));
         let protect: Vec<_> = task.spec.protect.iter().chain(guarded).cloned().collect();
         let mut scope = Self::new(task.spec.writes.as_deref(), &protect);
         scope.writes.extend(task.goal_writes.as_deref().map(Globs::new));

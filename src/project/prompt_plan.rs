@@ -2,9 +2,9 @@
 //! `setup` uses it for `plan`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Project;
 use crate::config::read_text;
@@ -63,12 +63,36 @@ impl CheckSource {
 }
 
 impl Project {
+    /// A key of `[defaults]` in `orchestrate.toml`. The file's mistakes are reported when a plan is loaded.
+    fn project_default(&self, key: &str) -> Option<toml::Value> {
+        let file = Some(self.root.join(SETTINGS_FILE)).filter(|file| file.is_file())?;
+        read_text(&file).ok()?.parse::<toml::Table>().ok()?.get("defaults")?.get(key).cloned()
+    }
+
+    /// The folder that the checks of `orchestrate.toml` run in, unless it holds `folder`.
+    pub fn checked_folder_apart_from(&self, folder: &str) -> Option<String> {
+        let dir = self.project_default("dir")?;
+        let parts = Path::new(dir.as_str()?).components().filter(|it| *it != Component::CurDir);
+        let dir = PathBuf::from_iter(parts);
+        (!Path::new(folder).starts_with(&dir)).then(|| text::one_line(&dir.to_string_lossy(), 200))
+    }
+
+    /// Fails if work that was asked for in the subfolder `typed_in` would be judged by the checks of another folder.
+    pub fn ensure_checks_cover(&self, typed_in: Option<&str>, verify: &[String]) -> Result<()> {
+        if let Some(folder) = typed_in.filter(|_| verify.is_empty())
+            && let Some(dir) = self.checked_folder_apart_from(folder)
+        {
+            bail!(
+                "the checks of {SETTINGS_FILE} cover only `{dir}`, and you are in `{folder}`\n\
+                 hint: give this folder's check with --verify COMMAND, or change `dir` and `verify` in {SETTINGS_FILE}"
+            );
+        }
+        Ok(())
+    }
+
     /// `verify` are the checks that were given as flags.
     pub fn check_source(&self, verify: &[String]) -> CheckSource {
-        // Its mistakes are reported when the plan is loaded.
-        let file = Some(self.root.join(SETTINGS_FILE)).filter(|file| file.is_file());
-        let settings = file.and_then(|file| read_text(&file).ok()?.parse::<toml::Table>().ok());
-        let sets = |key| settings.as_ref().and_then(|it| it.get("defaults")?.get(key)).is_some();
+        let sets = |key| self.project_default(key).is_some();
         match (sets("verify") || sets("dir"), verify) {
             (false, _) => CheckSource::PlanAlone,
             (true, []) => CheckSource::Project,
@@ -84,6 +108,7 @@ impl Project {
             "the {} is empty\nhint: say in quotes what the agent should do",
             if request.is_goal { "goal" } else { "prompt" }
         );
+        self.ensure_checks_cover(request.dir, request.verify)?;
         // The text goes in through a variable, so that braces in it are not read as a template.
         let mut plan = format!("name = {}\n", toml_string(&plan_name_for(request.text)));
         plan += if request.is_goal {

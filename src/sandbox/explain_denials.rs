@@ -13,6 +13,7 @@ use crate::event::Failure;
 use crate::text;
 
 const MAX_DENIALS: usize = 5;
+const REMEDY: &str = "to allow that, add";
 
 /// How programs spell EACCES, EPERM and EROFS, in lower case.
 const DENIED_PHRASES: [&str; 7] = [
@@ -33,6 +34,11 @@ enum SandboxDenial {
     Variable(String),
     /// `setup` tried to change a settings file that it gets with its credentials.
     SettingsChange(PathBuf),
+}
+
+/// Whether [`Sandbox::explain_failure`] has named the line of configuration that `failure` calls for.
+pub fn names_remedy(failure: &Failure) -> bool {
+    failure.message.contains(REMEDY)
 }
 
 impl Sandbox {
@@ -184,7 +190,7 @@ impl SandboxDenial {
             }
         };
         let value = text::one_line(&value, 300);
-        format!("the sandbox {what} {value}; to allow that, add `{key} = [{value:?}]` {location}")
+        format!("the sandbox {what} {value}; {REMEDY} `{key} = [{value:?}]` {location}")
     }
 }
 

@@ -36,6 +36,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use confinement::Confinement;
+pub use explain_denials::names_remedy;
 pub use gateway::{Gateway, HostFilter, HostLog, HostRequest, UnknownHosts};
 pub use host_answers::HostAnswers;
 pub use inherited_variables::configures_tools;

@@ -13,7 +13,7 @@ use super::starter_files::{StarterSettings, starter_agents};
 use crate::config::{home_dir, read_text, with_tilde};
 use crate::folders::list_folder;
 use crate::ipc::InputContext;
-use crate::plan::SETTINGS_FILE;
+use crate::plan::{SETTINGS_FILE, trust_written_settings};
 use crate::project::{Project, STARTER_PLAN};
 use crate::{agents, text};
 
@@ -73,13 +73,12 @@ pub async fn init(
     let users_agents = agents::user_agents_file().filter(|_| !root.join("agents.toml").exists());
     let installed: Vec<_> = agents::load_agents(None)?.in_use().map(|it| it.name.clone()).collect();
     let to_root = "../".repeat(Path::new(subfolder).iter().count());
-    let needs_trust = is_new && settings.is_shared;
+    if is_new {
+        trust_written_settings(root, &settings.to_toml())?;
+    }
     let mut files = vec![(format!("{to_root}{SETTINGS_FILE}"), settings.to_toml())];
     if users_agents.is_none() {
-        files.push((
-            format!("{to_root}agents.toml"),
-            starter_agents(&installed, &toolchains, needs_trust),
-        ));
+        files.push((format!("{to_root}agents.toml"), starter_agents(&installed, &toolchains)));
     }
     files.push(("plan.toml".into(), STARTER_PLAN.into()));
 
@@ -90,19 +89,14 @@ pub async fn init(
     );
     let mut warnings =
         if is_new { warnings(project, &tree, &toolchains, &settings) } else { Vec::new() };
-    let agents = project.load_agents(None).ok();
-    match agents.as_ref().filter(|_| needs_trust).map(|it| it.trusts_project_settings) {
-        Some(true) => lines.push(format!(
-            "Work in place needs `trust_project_settings = true`, which agents.toml has. \
-             It also lets {SETTINGS_FILE} open the sandbox."
-        )),
-        Some(false) => warnings.push(
-            "no run will start until you allow work in place\n\
-             hint: use git, or put `trust_project_settings = true` at the top of agents.toml"
-                .into(),
-        ),
-        None => {}
+    if !is_new && let Some(dir) = project.checked_folder_apart_from(subfolder) {
+        warnings.push(format!(
+            "the checks of your {SETTINGS_FILE} cover only `{dir}`\n\
+             hint: for work elsewhere, give `run -p` a check with --verify. To test the whole project, \
+             delete the file and run `orchestrate init` at the root"
+        ));
     }
+    let agents = project.load_agents(None).ok();
     let has_commands = !settings.setup.is_empty() || !settings.verify.is_empty();
     Ok(Initialized {
         lines,

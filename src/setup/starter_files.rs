@@ -1,5 +1,7 @@
 //! The text of the `orchestrate.toml` and `agents.toml` that `init` writes.
 
+use std::path::Path;
+
 use super::detect::Toolchain;
 use crate::ids::AgentName;
 use crate::plan::escape_placeholders;
@@ -13,11 +15,6 @@ const NO_AGENT: &str = "# No agent is installed yet. Try: orchestrate agents ins
 
 ";
 
-const TRUST: &str = "# Lets orchestrate.toml open the sandbox, and run commands as you.
-trust_project_settings = true
-
-";
-
 /// What `init` puts in `orchestrate.toml`.
 #[derive(Default)]
 pub struct StarterSettings {
@@ -27,18 +24,18 @@ pub struct StarterSettings {
     setup_when: Vec<String>,
     test_report: Vec<String>,
     pub has_submodules: bool,
-    /// Of the settings here, only this one needs the user's trust in every plan.
-    pub is_shared: bool,
+    is_shared: bool,
 }
 
 impl StarterSettings {
     pub fn for_worktrees(toolchains: &[Toolchain]) -> Self {
-        let mut dirs = toolchains.iter().filter(|it| !it.verify.is_empty()).map(|it| &it.dir);
-        let dir = dirs.next().filter(|first| !first.is_empty() && dirs.all(|dir| dir == *first));
-        let mut settings = Self { dir: dir.cloned(), ..Self::default() };
+        let tested = toolchains.iter().filter(|it| !it.verify.is_empty());
+        let dir = common_folder(tested.map(|it| it.dir.as_str()));
+        let mut settings = Self { dir: (!dir.is_empty()).then(|| dir.into()), ..Self::default() };
         let are_locked = toolchains.iter().all(|toolchain| toolchain.is_locked);
         for toolchain in toolchains {
-            let verify_dir = if dir.is_some() { "" } else { &toolchain.dir };
+            let verify_dir =
+                toolchain.dir.strip_prefix(dir).unwrap_or_default().trim_start_matches('/');
             let setup = toolchain.setup.iter().map(|it| in_folder(&toolchain.setup_dir, it));
             let inputs = toolchain.inputs.iter().filter(|_| !are_locked);
             add_new(&mut settings.setup, setup);
@@ -90,13 +87,7 @@ impl StarterSettings {
     }
 }
 
-/// `trusts_settings` is for an `orchestrate.toml` that we write ourselves, and that needs trust. One that is there may
-/// have come with a clone.
-pub fn starter_agents(
-    installed: &[AgentName],
-    toolchains: &[Toolchain],
-    trusts_settings: bool,
-) -> String {
+pub fn starter_agents(installed: &[AgentName], toolchains: &[Toolchain]) -> String {
     let mut agents: String = installed.iter().map(|name| format!("[agents.{name}]\n\n")).collect();
     if agents.is_empty() {
         agents = NO_AGENT.into();
@@ -106,11 +97,18 @@ pub fn starter_agents(
     let commands = commands.chain(&["git status *", "git diff *", "git log *", "ls *"]);
     add_new(&mut rules, commands.map(|command| format!("execute:{command}")));
     format!(
-        "{}# The first agent here does the tasks that name none.\n{agents}\
+        "# The first agent here does the tasks that name none.\n{agents}\
          [permissions]\n{}deny = [\"execute:git push*\", \"read:**/.env\"]\n",
-        if trusts_settings { TRUST } else { "" },
         key("allow", &rules).unwrap_or_default()
     )
+}
+
+/// The deepest folder that holds all of `folders`. It is empty for the root.
+fn common_folder<'a>(folders: impl Iterator<Item = &'a str>) -> &'a str {
+    let common = folders.map(Path::new).reduce(|common, folder| {
+        common.ancestors().find(|it| folder.starts_with(it)).unwrap_or(Path::new(""))
+    });
+    common.and_then(Path::to_str).unwrap_or_default()
 }
 
 fn in_folder(folder: &str, command: &str) -> String {

@@ -13,7 +13,7 @@ use crate::job_channel::StopSignal;
 use crate::plan::{Check, LoadedPlan, SETTINGS_FILE};
 use crate::process::StepError;
 use crate::project::Project;
-use crate::sandbox::KernelSupport;
+use crate::sandbox::{KernelSupport, names_remedy};
 use crate::text;
 use crate::workspace::Workspace;
 
@@ -33,8 +33,8 @@ pub struct TriedCommand {
     pub kind: &'static str,
     pub command: String,
     pub duration: Duration,
-    /// Why it failed, and what to do about that.
-    pub failure: Option<(Failure, String)>,
+    /// Why it failed, and what to do about that unless the failure says so itself.
+    pub failure: Option<(Failure, Option<String>)>,
 }
 
 /// Returns whether everything passed. `file` is the file that advice should name.
@@ -97,7 +97,7 @@ async fn try_all(
         let has_failed = failure.is_some();
         if has_failed || !setup.is_empty() {
             let advice = format!("install what is missing, or correct `setup` in {file}");
-            let failure = failure.map(|failure| (failure, advice));
+            let failure = failure.map(|it| (it.clone(), (!names_remedy(&it)).then_some(advice)));
             let (command, duration) = (setup.join("; "), started.elapsed());
             report(TrialEvent::Finished(TriedCommand {
                 kind: "setup",
@@ -159,8 +159,8 @@ fn into_failure(error: StepError) -> Result<Failure> {
     }
 }
 
-fn advice(failure: &Failure, verdict: Option<&CheckVerdict>, file: &str) -> String {
-    match verdict.map(|verdict| &verdict.outcome) {
+fn advice(failure: &Failure, verdict: Option<&CheckVerdict>, file: &str) -> Option<String> {
+    Some(match verdict.map(|verdict| &verdict.outcome) {
         Some(CheckOutcome::Rewrote { .. }) => {
             format!(
                 "run it in your checkout and commit the result, or have `verify` in {file} only check"
@@ -171,11 +171,12 @@ fn advice(failure: &Failure, verdict: Option<&CheckVerdict>, file: &str) -> Stri
             "if these tests fail in your checkout too, fix them or set `known_failures = \"allow\"` under [defaults] in {file}. \
              If not, add what they lack to `setup`, `copy` or `pass_env` under [workspace]"
         ),
+        _ if names_remedy(failure) => return None,
         _ => format!(
             "a worktree has only the committed files. If this passes in your checkout, add what it lacks to `setup`, \
              `copy` or `pass_env` under [workspace] in {file}. If not, correct `verify`"
         ),
-    }
+    })
 }
 
 /// An agent runs the checks too, so what they leave behind would be taken for its work.

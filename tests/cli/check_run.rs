@@ -56,6 +56,7 @@ fn each_failed_check_says_what_to_add() {
     command.args(["check", "--run", "--agents", "../agents.toml"]).env("DATABASE_URL", "local");
     let output = project.spawn(&mut command).finish().expect(1);
     assert_eq!(output.stdout.matches("failed  check").count(), 3, "{}", output.stdout);
+    assert!(!output.stdout.contains("a worktree has only"), "{}", output.stdout);
     output
         .says("there is no `no-such-runner`")
         .says("rewrote tracked files: README.md")

@@ -140,6 +140,17 @@ fn a_check_on_the_command_line_runs_where_it_was_typed() {
 }
 
 #[test]
+fn init_above_several_packages_names_the_folder_that_holds_them() {
+    let project = Project::new();
+    project.commit("libs/a/Cargo.toml", "").commit("libs/ab/Cargo.toml", "");
+    let libs = project.repo.join("libs");
+    project.spawn(project.command(BINARY).current_dir(&libs).arg("init")).finish().expect(0);
+    let settings = std::fs::read_to_string(project.repo.join("orchestrate.toml")).unwrap();
+    assert_contains(&settings, "dir = \"libs\"");
+    assert_contains(&settings, "[\"cd ./a && cargo test\", \"cd ./ab && cargo test\"]");
+}
+
+#[test]
 fn init_in_a_subfolder_writes_settings_for_that_folder() {
     let project = Project::new();
     project.commit("Cargo.toml", "").commit("web/package-lock.json", "{}");

@@ -140,6 +140,15 @@ fn a_tools_cache_does_not_land_even_if_nothing_ignores_it() {
 }
 
 #[test]
+fn a_coverage_report_does_not_land_but_code_in_a_folder_of_that_name_does() {
+    let command = "mkdir -p coverage/tmp htmlcov src/coverage; touch package.json src/coverage/a.js \
+                   coverage/tmp/coverage-1.json htmlcov/status.json htmlcov/index.html";
+    let project = project_with("true", "retries = 0", command);
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed_files(), ["README.md", "package.json", "src/coverage/a.js"]);
+}
+
+#[test]
 fn a_nested_repository_never_lands_as_a_gitlink() {
     let commit = "cd sub; touch x; git add x; git commit -qm Inner";
     for (nest, landed) in [

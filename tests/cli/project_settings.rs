@@ -21,7 +21,7 @@ fn project_with(settings: &str) -> Project {
 
 fn trust(project: &Project) {
     let agents = fs::read_to_string(project.top.join("agents.toml")).unwrap();
-    project.beside("agents.toml", &format!("trust_project_settings = true\n{agents}"));
+    project.beside("agents.toml", &format!("trusted_projects = ['repo']\n{agents}"));
 }
 
 /// Runs a prompt in `folder`, as the run `r`.
@@ -123,6 +123,7 @@ fn a_task_changes_the_file_only_if_its_writes_name_it_and_to_no_effect_on_the_ru
         ("", 1),
         ("writes = '**'", 1),
         ("writes = '*.toml'", 1),
+        ("writes = ['orchestrate.toml.example', '**']", 1),
         ("writes = 'orchestrate.toml'", 0),
     ] {
         let project = project_with(SETTINGS);
@@ -223,6 +224,8 @@ fn the_file_reaches_outside_the_sandbox_only_if_it_is_trusted() {
         "workspace.hosts = '*'",
         "workspace.copy = '.env'",
         "workspace.mode = 'shared'",
+        "defaults.writes = ['./orchestrate.toml', '**']",
+        "defaults.writes = '.claude/**'",
         "deliver.on_task = 'id'",
         "deliver.on_finish = 'id'",
         "deliver.on_fail = 'id'",
@@ -233,13 +236,14 @@ fn the_file_reaches_outside_the_sandbox_only_if_it_is_trusted() {
         check(&project, ONE_TASK)
             .expect(2)
             .says("orchestrate.toml:1:")
-            .says("trust_project_settings");
+            .says("put `trusted_projects = [");
         // What the plan says itself is the user's own.
         check(&project, &format!("{key}{ONE_TASK}")).expect(0);
         trust(&project);
         check(&project, ONE_TASK).expect(0);
     }
-    check(&project_with("trust_project_settings = true"), ONE_TASK).expect(2).says("unknown key");
+    check(&project_with("defaults.writes = 'src/**'"), ONE_TASK).expect(0);
+    check(&project_with("trusted_projects = ['.']"), ONE_TASK).expect(2).says("unknown key");
 }
 
 #[test]
@@ -259,11 +263,47 @@ fn its_commands_need_trust_where_no_sandbox_is_around_them() {
 }
 
 #[test]
-fn a_link_out_of_the_project_is_not_quoted() {
+fn a_link_is_refused_and_not_quoted() {
     let project = Project::new();
     project.beside("private", "a private line").sh("ln -s ../private orchestrate.toml");
-    let text = check(&project, ONE_TASK).expect(2).says("leads out of the project").text();
+    let text = check(&project, ONE_TASK).expect(2).says("is a symbolic link").text();
     assert!(!text.contains("a private line"), "{text}");
+    project.write("settings", "").sh("ln -sf settings orchestrate.toml");
+    check(&project, ONE_TASK).expect(2).says("is a symbolic link");
+}
+
+#[test]
+fn trust_holds_for_one_project_and_the_hint_names_the_file_to_edit() {
+    let project = project_with("workspace.hosts = 'example.com'");
+    let (own, check) = ("home/.config/orchestrate/agents.toml", || project.orchestrate(&["check"]));
+    let entry = format!("\"{}\"", project.repo.canonicalize().unwrap().display());
+    let line = format!("trusted_projects = [{entry}]");
+    check().expect(2).says(&format!("`{line}` at the top of ~/.config/orchestrate/agents.toml"));
+    project.beside(own, "trusted_projects = ['.', '~', '../../..']");
+    check().expect(2).says(&format!("add {entry} to `trusted_projects` in ~/.config"));
+    project.beside(own, &line);
+    check().expect(0);
+    project.write("agents.toml", "");
+    check().expect(2).says("`trusted_projects = [\".\"]`");
+    project.write("agents.toml", "trusted_projects = ['.']");
+    check().expect(0);
+}
+
+#[test]
+fn work_in_one_package_is_not_judged_by_the_checks_of_another() {
+    let project = project_with("defaults = { dir = './a/', verify = 'true' }");
+    project.commit("a/src/x", "").commit("ab/tasks.md", "- [ ] T001 Make it\n");
+    let in_other = |args: &[&str]| {
+        project
+            .spawn(project.command(BINARY).current_dir(project.repo.join("ab")).args(args))
+            .finish()
+    };
+    in_other(&["init"]).expect(0).says("cover only `a`");
+    for args in [&["run", "-p", "Work."][..], &["run", "--goal", "Work."], &["import", "tasks.md"]]
+    {
+        in_other(args).expect(2).says("cover only `a`").says("--verify");
+    }
+    run_prompt(&project, "a/src", &[]).expect(0);
 }
 
 #[test]

@@ -60,7 +60,7 @@ fn init_finds_the_agents_and_the_test_command_and_writes_a_valid_plan() {
         ("Makefile", "test:\n", "make test", "execute:make"),
     ] {
         let machine = Machine::new();
-        machine.program("codex-acp", "").0.commit(file, contents);
+        machine.program("codex-acp", "").0.commit(file, contents).commit("a_test.go", "");
         machine.orchestrate("init").expect(0).says(test);
         assert_contains(machine.read("orchestrate.toml"), &format!("\nverify = \"{test}\""));
         assert_contains(machine.read("agents.toml"), rule);
@@ -79,9 +79,6 @@ fn the_starter_plan_runs_as_it_is_with_git_or_without() {
             machine.0.sh("rm -rf .git");
         }
         machine.orchestrate("init").expect(0).says("no test command");
-        if !has_git {
-            machine.0.sh("(echo 'trust_project_settings = true'; cat ../agents.toml) > ../a; mv ../a ../agents.toml");
-        }
         machine.orchestrate("run plan.toml --agents ../agents.toml").expect(0).says("unchecked");
     }
 }
@@ -97,26 +94,25 @@ fn init_replaces_no_file() {
 }
 
 #[test]
-fn init_trusts_only_settings_that_it_writes_and_that_need_it() {
-    for (prepare, is_trusted) in
-        [("true", false), ("rm -rf .git; touch orchestrate.toml", false), ("rm -rf .git", true)]
-    {
+fn what_init_wrote_is_trusted_in_that_folder_until_it_changes() {
+    for prepare in ["true", "rm -rf .git"] {
         let machine = Machine::new();
+        machine.0.beside("home/.config/orchestrate/agents.toml", "[agents.scripted]");
+        machine.0.commit("Makefile", "test:\n").write("commands.toml", "tasks.a.run = 'true'");
         machine.0.sh(prepare);
-        let said = machine.orchestrate("init").expect(0).text();
-        assert_eq!(said.contains("trust_project_settings"), is_trusted, "{said}");
-        machine.orchestrate("check").expect(0);
-        machine.0.write("orchestrate.toml", "workspace.hosts = 'example.com'");
-        machine.orchestrate("check").expect(if is_trusted { 0 } else { 2 });
-    }
-}
+        machine.orchestrate("init").expect(0);
+        machine.orchestrate("check commands.toml").expect(0);
 
-#[test]
-fn init_without_git_says_what_an_existing_agents_file_lacks() {
-    let machine = Machine::new();
-    machine.0.write("agents.toml", "[agents.scripted]").sh("rm -rf .git");
-    machine.orchestrate("init").expect(0).says("no run will start");
-    machine.orchestrate("check").expect(2).says("remove this line, or");
+        machine.0.sh("cp -R . ../copy");
+        let mut in_copy = machine.0.command(BINARY);
+        in_copy.current_dir(machine.0.top.join("copy")).args(["check", "commands.toml"]);
+        machine.0.spawn(&mut in_copy).finish().expect(2).says("needs your trust");
+
+        let edited = machine.read("orchestrate.toml").replace("make test", "true");
+        machine.0.write("orchestrate.toml", &edited).sh("rm plan.toml");
+        machine.orchestrate("init").expect(0);
+        machine.orchestrate("check commands.toml").expect(2).says("needs your trust");
+    }
 }
 
 #[test]

@@ -104,8 +104,6 @@ fn describe(TriedCommand { kind, command, duration, failure }: &TriedCommand) ->
     let Some((failure, advice)) = failure else { return line };
     let excerpt = report::failure_excerpt(&failure.detail);
     let output = excerpt.lines().map(|line| format!("  | {line}\n")).collect::<String>();
-    format!(
-        "{line}\n{}",
-        text::printable(&format!("{output}  {}\n  hint: {advice}", failure.message))
-    )
+    let hint = advice.as_ref().map(|advice| format!("\n  hint: {advice}")).unwrap_or_default();
+    format!("{line}\n{}", text::printable(&format!("{output}  {}{hint}", failure.message)))
 }

@@ -31,6 +31,7 @@ pub struct ImportArgs {
 
 pub async fn execute(project: &Project, arguments: ImportArgs) -> Result<()> {
     let ImportArgs { file, output, verify, by, tag } = &arguments;
+    project.ensure_checks_cover(project.subfolder(), verify)?;
     let output = PlanOutput::new(output)?;
     let request = ImportRequest { file, grouping: *by, tag: tag.as_deref(), verify };
     let plan = import(project, &request).await?;

@@ -12,6 +12,9 @@ const TEST_NAMES: [&str; 3] = ["test", "tests", "testing"];
 const DEV_NAMES: [&str; 3] = ["dev", "develop", "development"];
 const MANIFESTS: [&str; 5] =
     ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "pytest.ini"];
+/// Pytest runs these only if they are named.
+const LONE_TEST_FILES: [&str; 6] =
+    ["tests.py", "test.py", "tests/tests.py", "tests/test.py", "test/tests.py", "test/test.py"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Installer {
@@ -61,10 +64,10 @@ fn toolchain(folder: &Folder) -> Toolchain {
     let runner = test_runner(folder, declares_pytest);
 
     // What the project does not declare to its installer.
-    let mut more =
-        if lists.is_empty() && !declares_pytest { tox_dependencies(&root) } else { Vec::new() };
+    let from_tox = (lists.is_empty() && !declares_pytest).then(|| tox_dependencies(&root));
+    let (mut more, tox_has_pytest) = from_tox.unwrap_or_default();
     let needs_pytest = runner.as_ref().is_some_and(|it| it.starts_with("-m pytest"));
-    if needs_pytest && !declares_pytest && !more.iter().any(|it| it == "pytest") {
+    if needs_pytest && !declares_pytest && !tox_has_pytest {
         more.push("pytest".into());
     }
     let (name, program, lockfile, python) = match installer {
@@ -198,7 +201,7 @@ fn test_runner(folder: &Folder, declares_pytest: bool) -> Option<String> {
         Some("manage.py test".into())
     } else if folder.files().any(is_found_by_pytest) {
         Some("-m pytest".into())
-    } else if let Some(file) = ["tests.py", "test.py"].into_iter().find(|name| folder.has(name)) {
+    } else if let Some(file) = LONE_TEST_FILES.into_iter().find(|name| folder.has(name)) {
         Some(format!("-m pytest {file}"))
     } else {
         has_settings.then(|| "-m pytest".into())
@@ -264,8 +267,10 @@ fn dependency_lists(folder: &Folder, installer: Installer) -> Vec<DependencyList
     lists
 }
 
-fn requirements_files(name: &str) -> [String; 6] {
+fn requirements_files(name: &str) -> [String; 8] {
     [
+        format!("requirements.{name}.txt"),
+        format!("{name}.requirements.txt"),
         format!("requirements-{name}.txt"),
         format!("requirements_{name}.txt"),
         format!("{name}-requirements.txt"),
@@ -302,13 +307,26 @@ fn names_pytest(dependencies: &str) -> bool {
     words.any(|word| word == "pytest" || word.starts_with("pytest-"))
 }
 
-/// The `deps` of tox's test environment, as words for the shell. Those that depend on the environment are left out.
-fn tox_dependencies(root: &Folder) -> Vec<String> {
+/// The `deps` of tox's test environment as words for the shell, and whether they bring pytest. Those that depend on
+/// the environment are left out.
+fn tox_dependencies(root: &Folder) -> (Vec<String>, bool) {
     let settings = root.text("tox.ini");
-    let lines = ini_value(&settings, "testenv", "deps").unwrap_or_default();
-    let is_plain =
-        |line: &&str| line.starts_with(char::is_alphanumeric) && !line.contains([':', '{']);
-    lines.into_iter().filter(is_plain).map(shell_quote).collect()
+    let (mut words, mut has_pytest) = (Vec::new(), false);
+    for line in ini_value(&settings, "testenv", "deps").unwrap_or_default() {
+        if let Some(file) = line.strip_prefix("-r") {
+            let starts = ["{toxinidir}/", "{tox_root}/", "./"];
+            let file =
+                starts.iter().fold(file.trim(), |file, start| file.trim_start_matches(start));
+            if root.has(file) {
+                words.extend(["-r".into(), shell_quote(file)]);
+                has_pytest |= names_pytest(&root.text(file));
+            }
+        } else if line.starts_with(char::is_alphanumeric) && !line.contains([':', '{']) {
+            words.push(shell_quote(line));
+            has_pytest |= names_pytest(line);
+        }
+    }
+    (words, has_pytest)
 }
 
 /// The lines of a key's value in an INI file, without their comments.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{ProjectTree, detect};
 
 const TESTED: &str = r#"{"scripts": {"test": "node --test"}}"#;
+const GO_TEST: (&str, &str) = ("a_test.go", "");
 const PYTEST: &str = ".venv/bin/python -m pytest";
 const PIP: &str = "python3 -m venv .venv; .venv/bin/python -m pip install";
 
@@ -180,6 +181,24 @@ fn pip_installs_the_project_and_what_its_tests_need() {
             &[("setup.py", ""), ("setup.cfg", "[options.extras_require]\ntesting =\n  six")],
             "-e '.[testing]' pytest",
         ),
+        (&[("setup.py", ""), ("dev.requirements.txt", "pytest")], "-e . -r dev.requirements.txt"),
+        (&[("setup.py", ""), ("tox.ini", "[testenv]\ndeps = pytest>=8")], "-e . 'pytest>=8'"),
+        (
+            &[
+                ("setup.py", ""),
+                ("tox.ini", "[testenv]\ndeps = -r reqs/ci.txt"),
+                ("reqs/ci.txt", "pytest"),
+            ],
+            "-e . -r reqs/ci.txt",
+        ),
+        (
+            &[
+                ("setup.py", ""),
+                ("tox.ini", "[testenv]\ndeps = -r{toxinidir}/ci.txt"),
+                ("ci.txt", "six"),
+            ],
+            "-e . -r ci.txt pytest",
+        ),
         (&[("setup.py", ""), ("tox.ini", tox)], "-e . pytest 'six>=1'"),
         (
             &[("pyproject.toml", "dependency-groups.test = ['pytest']")],
@@ -196,6 +215,10 @@ fn pip_installs_the_project_and_what_its_tests_need() {
 #[test]
 fn python_tests_that_pytest_would_not_find() {
     assert_detects(
+        &[("setup.py", ""), ("tests/tests.py", "")],
+        &format!("{PIP} -e . pytest => {PYTEST} tests/tests.py"),
+    );
+    assert_detects(
         &[("setup.py", ""), ("test.py", "")],
         &format!("{PIP} -e . pytest => {PYTEST} test.py"),
     );
@@ -208,12 +231,13 @@ fn python_tests_that_pytest_would_not_find() {
 
 #[test]
 fn go() {
-    assert_detects(&[("go.mod", "")], "go mod download => go test ./...");
-    assert_detects(&[("go.mod", ""), ("vendor/modules.txt", "")], " => go test ./...");
+    assert_detects(&[("go.mod", ""), GO_TEST], "go mod download => go test ./...");
+    assert_detects(&[("go.mod", ""), ("testdata/a_test.go", "")], "go mod download => ");
+    assert_detects(&[("go.mod", ""), ("vendor/modules.txt", ""), GO_TEST], " => go test ./...");
     let go_work =
         "go 1.22\n\nuse .\nuse (\n\t./api // the server\n\n\t\"./users\"\n\t../outside\n)\n";
     assert_detects(
-        &[("go.work", go_work)],
+        &[("go.work", go_work), ("api/go.mod", ""), ("api/a_test.go", "")],
         "go mod download => go test ./... ./api/... ./users/...",
     );
 }
@@ -239,7 +263,10 @@ fn make_is_used_only_if_nothing_else_has_tests() {
     assert_detects(&[("Makefile", "lint test: all\n")], " => make test");
     assert_detects(&[("Makefile", "test := 1\n# test:\ncheck:\n\ttest: x\n")], " => make check");
     assert_detects(&[("Makefile", ".PHONY: test\n")], "");
-    assert_detects(&[("Makefile", "test:"), ("go.mod", "")], "go mod download => go test ./...");
+    assert_detects(
+        &[("Makefile", "test:"), ("go.mod", ""), GO_TEST],
+        "go mod download => go test ./...",
+    );
     assert_detects(
         &[("Makefile", "test:"), ("package.json", "{}"), ("package-lock.json", "")],
         "npm ci => \n => make test",
@@ -250,11 +277,56 @@ fn make_is_used_only_if_nothing_else_has_tests() {
 fn each_language_with_tests_counts() {
     let (go, npm) =
         ("go mod download => go test ./...", "npm install --no-package-lock => npm test");
-    assert_detects(&[("go.mod", ""), ("package.json", TESTED)], &format!("{go}\n{npm}"));
-    assert_detects(&[("go.mod", ""), ("package.json", "not JSON")], go);
+    assert_detects(&[("go.mod", ""), GO_TEST, ("package.json", TESTED)], &format!("{go}\n{npm}"));
+    assert_detects(&[("go.mod", ""), GO_TEST, ("package.json", "not JSON")], go);
     assert_detects(
-        &[("api/go.mod", ""), ("examples/go.mod", ""), ("web/package.json", TESTED)],
+        &[
+            ("api/go.mod", ""),
+            ("api/a_test.go", ""),
+            ("examples/go.mod", ""),
+            ("examples/a_test.go", ""),
+            ("web/package.json", TESTED),
+        ],
         "in api: go mod download => in api: go test ./...\n\
          in web: npm install --no-package-lock => in web: npm test",
+    );
+}
+
+#[test]
+fn each_go_module_with_tests_counts() {
+    let modules = [
+        ("go.mod", ""),
+        ("lib/v2/go.mod", ""),
+        ("lib/v2/a_test.go", ""),
+        ("lib/examples/go.mod", ""),
+        ("lib/examples/a_test.go", ""),
+    ];
+    let (root, nested) = (
+        "go mod download => go test ./...",
+        "in lib/v2: go mod download => in lib/v2: go test ./...",
+    );
+    assert_detects(&modules, nested);
+    assert_detects(&[&modules[..], &[GO_TEST]].concat(), &format!("{root}\n{nested}"));
+    assert_detects(
+        &[&modules[..], &[GO_TEST, ("go.work", "use .")]].concat(),
+        &format!("{root}\n{}", nested.replace(": go", ": GOWORK=off go")),
+    );
+}
+
+#[test]
+fn tests_at_the_root_do_not_hide_another_language_below() {
+    assert_detects(
+        &[
+            ("package.json", TESTED),
+            ("package-lock.json", ""),
+            ("backend/requirements.txt", "pytest"),
+            ("backend/test_a.py", ""),
+            ("fixtures/Cargo.toml", ""),
+            ("native/Makefile", "test:"),
+            ("web/package.json", TESTED),
+        ],
+        &format!(
+            "npm ci => npm test\nin backend: {PIP} -r requirements.txt => in backend: {PYTEST}"
+        ),
     );
 }

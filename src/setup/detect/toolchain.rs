@@ -21,3 +21,15 @@ pub struct Toolchain {
     /// The commands that an agent needs for its work, as patterns of permission rules.
     pub agent_commands: &'static [&'static str],
 }
+
+impl Toolchain {
+    /// What the tools of one language have in common.
+    pub(super) fn language(&self) -> &'static str {
+        match self.name {
+            "npm" | "pnpm" | "yarn" | "bun" => "node",
+            "uv" | "poetry" | "pip" => "python",
+            "Maven" | "Gradle" => "jvm",
+            name => name,
+        }
+    }
+}
