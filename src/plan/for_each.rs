@@ -43,12 +43,39 @@ pub fn parse_items(output: &str) -> Result<Vec<Value>, String> {
     }
 }
 
+/// Where a list of items comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum ItemOrigin {
+    Input,
+    /// A run has accepted them, perhaps under an earlier release's limits on size and depth.
+    Record,
+}
+
 /// Makes one task, named `<id>[<item>]`, for each item of `group`. Each comes after the items that it needs.
 pub fn item_tasks(
     group: &Task,
     items: &[Value],
     vars: &BTreeMap<String, String>,
 ) -> Result<Vec<Task>, String> {
+    expand(group, items, vars, ItemOrigin::Input)
+}
+
+/// Like [`item_tasks`], for items that a run has stored.
+pub fn stored_item_tasks(
+    group: &Task,
+    items: &[Value],
+    vars: &BTreeMap<String, String>,
+) -> Result<Vec<Task>, String> {
+    expand(group, items, vars, ItemOrigin::Record)
+}
+
+fn expand(
+    group: &Task,
+    items: &[Value],
+    vars: &BTreeMap<String, String>,
+    origin: ItemOrigin,
+) -> Result<Vec<Task>, String> {
+    let has_limits = origin == ItemOrigin::Input;
     let for_each = group.for_each.as_ref().expect("only a task with `for_each` has items");
     if items.len() > MAX_TASKS {
         return Err("`for_each` gives more than 100,000 items, which is the limit".into());
@@ -70,7 +97,9 @@ pub fn item_tasks(
     };
     let mut seen = HashSet::new();
     let name_of = |item: &Value| {
-        check_storable(item).map_err(|problem| format!("an item {problem}"))?;
+        if has_limits {
+            check_storable(item).map_err(|problem| format!("an item {problem}"))?;
+        }
         let missing = |key| {
             format!(
                 "the item {} has no field `{key}`, which `key` names",
@@ -96,7 +125,9 @@ pub fn item_tasks(
         Ok(name)
     };
     let names = items.iter().map(name_of).collect::<Result<Vec<_>, String>>()?;
-    ExpandedSize::check(group.id.as_str().len() * names.len())?;
+    if has_limits {
+        ExpandedSize::check(group.id.as_str().len() * names.len())?;
+    }
     let ids: Vec<_> =
         names.iter().map(|name| TaskId::new(&format!("{}[{name}]", group.id))).collect();
     let mut size = ExpandedSize::default();
@@ -105,7 +136,9 @@ pub fn item_tasks(
         task.spec.needs.extend(needs.into_iter().map(|need| ids[need].clone()));
         let item = &items[position];
         let mut task = task.filled(TemplateValues::new(vars, Some(item)))?;
-        size.add(&task)?;
+        if has_limits {
+            size.add(&task)?;
+        }
         if let Some(prompt) = &prompt {
             task.spec.action = TaskAction::Prompt(prompt.for_item(item)?);
         }

@@ -39,7 +39,9 @@ pub use check::{Check, CheckChangePolicy, CheckKey, KnownFailures};
 pub use definition::{MAX_TASKS, Plan, WorkspaceSettings};
 pub use deliver::DeliverCommand;
 pub use derived_tasks::{inherit_from_goal, inherit_from_requester};
-pub use for_each::{group_listing_dir, group_signals, item_id, item_tasks, parse_items};
+pub use for_each::{
+    group_listing_dir, group_signals, item_id, item_tasks, parse_items, stored_item_tasks,
+};
 pub use item_needs::drop_unlisted_needs;
 #[cfg(any(test, feature = "fuzz"))]
 pub use load::plan_from_text;

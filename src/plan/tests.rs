@@ -218,3 +218,11 @@ fn the_hash_of_a_task_is_fixed() {
         assert_eq!(task.spec.hash(), crate::ids::short_hash(hashed.as_bytes()));
     }
 }
+
+#[test]
+fn an_item_that_a_run_has_stored_is_not_held_to_the_limits_on_input() {
+    let plan = read("[tasks.each]\nrun = 'true'\nfor_each.command = 'list'", &agents("")).unwrap();
+    let items = [serde_json::from_str(&("[".repeat(110) + &"]".repeat(110))).unwrap()];
+    assert!(item_tasks(&plan.tasks[0], &items, &plan.vars).is_err());
+    assert_eq!(stored_item_tasks(&plan.tasks[0], &items, &plan.vars).unwrap().len(), 1);
+}

@@ -10,7 +10,7 @@ use petgraph::graph::NodeIndex;
 use super::task_phase::PhaseState;
 use super::{Schedule, TaskEntry, TaskPhase, TaskQueues};
 use crate::ids::TaskId;
-use crate::plan::{Task, TaskParts, inherit_from_goal, item_id, item_tasks};
+use crate::plan::{Task, TaskParts, inherit_from_goal, item_id, stored_item_tasks};
 
 impl Schedule {
     /// Builds the graph and its queues anew. Tasks that were in it before keep their progress.
@@ -119,7 +119,7 @@ impl Schedule {
         let (_, parts) =
             self.splits.get(&task.id).filter(|(spec, _)| *spec == task.parts_hash())?;
         match &**parts {
-            TaskParts::Items(items) => item_tasks(task, items, &self.plan.vars).ok(),
+            TaskParts::Items(items) => stored_item_tasks(task, items, &self.plan.vars).ok(),
             TaskParts::Planned { tasks, .. } => {
                 Some(tasks.iter().map(|planned| inherit_from_goal(planned, task)).collect())
             }
