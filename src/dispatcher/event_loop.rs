@@ -186,7 +186,11 @@ impl Dispatcher<'_> {
                     workers.has_seat(agent, self.pool.agent_pool(agent).is_some())
                 })
         };
-        self.journal.schedule().next(has_seat, is_attached)
+        let schedule = self.journal.schedule();
+        // Otherwise the seat of a task on the critical path goes to another, just before its successor is ready.
+        let holds_seat =
+            self.holds_seat_until.is_some() && schedule.is_first_task_about_to_be_ready();
+        schedule.next(|agent| !holds_seat && has_seat(agent), is_attached)
     }
 
     fn handle_report(&mut self, report: JobReport) -> Result<()> {
@@ -311,6 +315,7 @@ impl Dispatcher<'_> {
             self.heartbeat_at = now + HEARTBEAT_INTERVAL;
             self.record([RunEvent::Heartbeat.into()])?;
         }
+        self.holds_seat_until.take_if(|until| *until <= now);
         self.pool.stop_idle_processes();
         self.journal.flush_if_due();
         Ok(())
@@ -325,6 +330,7 @@ impl Dispatcher<'_> {
             self.time_is_up_at.map(|end| end.min(self.heartbeat_at)),
             wait_ends.map(awake_clock::Instant::next_reading),
             self.pool.next_deadline(),
+            self.holds_seat_until,
             self.spare_seat.deadline(),
             self.journal.flush_due(),
         ];

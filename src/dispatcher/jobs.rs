@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::assignment::{
     build_assignment, build_branch_moves, build_candidate, build_replay_batch,
 };
-use super::{Dispatcher, DispatcherSettings, Journal, SeatedTask};
+use super::{Dispatcher, DispatcherSettings, Journal, SEAT_HOLD, SeatedTask};
 use crate::attempt::{self, Assignment, AttemptContext};
 use crate::checks::Baselines;
 use crate::cluster::Lease;
@@ -293,6 +294,9 @@ impl Dispatcher<'_> {
             TaskEvent::TaskInterrupted { .. }
                 if !seat.as_ref().is_some_and(|seat| seat.made_progress) => {}
             _ => self.no_agent_since = None,
+        }
+        if matches!(outcome, TaskEvent::TaskChecked { .. }) {
+            self.holds_seat_until = Some(Instant::now() + SEAT_HOLD);
         }
         match cancellation.unwrap_or(outcome) {
             TaskEvent::TaskSplit { spec, parts } => {

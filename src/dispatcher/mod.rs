@@ -88,6 +88,9 @@ use crate::store::GitRemote;
 /// How often a run with a time budget records a heartbeat. A kill can hide at most this much of the time used.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 
+/// How long a free seat is kept for a task that a landing is about to make ready. A landing with no check to run is quicker.
+const SEAT_HOLD: Duration = Duration::from_millis(250);
+
 /// The settings of one invocation. They are not stored with the run.
 pub struct DispatcherSettings {
     pub agents: Arc<AgentRegistry>,
@@ -144,6 +147,8 @@ pub struct Dispatcher<'a> {
     branch_claims: BranchClaims,
     /// Since when the ready tasks have had no available agent.
     no_agent_since: Option<awake_clock::Instant>,
+    /// Set for [`SEAT_HOLD`] after a task has passed its checks.
+    holds_seat_until: Option<Instant>,
     time_is_up_at: Option<Instant>,
     heartbeat_at: Instant,
 }
@@ -199,6 +204,7 @@ impl<'a> Dispatcher<'a> {
             prompts: HashMap::new(),
             pusher: Rc::default(),
             no_agent_since: None,
+            holds_seat_until: None,
             time_is_up_at: time_left.map(|left| Instant::now() + left),
             heartbeat_at: Instant::now() + HEARTBEAT_INTERVAL,
         })

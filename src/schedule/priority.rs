@@ -1,7 +1,8 @@
 //! Ranks the ready tasks for `next_command`. The task with the longest expected path to the end of the run goes
 //! first, unless it would probably conflict with work that has yet to land.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use petgraph::graph::NodeIndex;
@@ -52,6 +53,19 @@ impl Schedule {
             let after = self.graph.neighbors(node).map(|next| self.graph[next].remaining_path);
             self.graph[node].remaining_path = race.unwrap_or(own + after.max().unwrap_or(0));
         }
+    }
+
+    /// Whether work that is about to land will make a task ready that goes before all that are ready now.
+    pub fn is_first_task_about_to_be_ready(&self) -> bool {
+        let Some(first_ready) = self.queues.ready.values().filter_map(BTreeSet::first).min() else {
+            return false;
+        };
+        let next_batch = self.next_batch().map(|entry| self.nodes[&entry.task.id]);
+        let landing = self.queues.landing.iter().copied().chain(next_batch);
+        landing.flat_map(|node| self.graph.neighbors(node)).any(|node| {
+            let entry = &self.graph[node];
+            entry.unmet_needs == 1 && (Reverse(entry.remaining_path), node) < *first_ready
+        })
     }
 
     /// Whether a task's `writes` overlap those of another whose work has yet to land.

@@ -457,6 +457,19 @@ fn the_longest_remaining_path_goes_first() {
 }
 
 #[test]
+fn a_checked_task_announces_a_dependant_only_if_that_would_go_first() {
+    for (ids, expected) in [(["b", "lone"], true), (["lone", "b"], false)] {
+        let others = ids.map(|id| task(id, if id == "b" { &["a"] } else { &[] }, &[]));
+        let mut simulation = Simulation::new([&[task("a", &[], &[])], &others[..]].concat(), 1);
+        simulation.run_commands();
+        assert!(!simulation.schedule.is_first_task_about_to_be_ready());
+        let checked = TaskEvent::TaskChecked { receipt: Arc::default() };
+        simulation.emit(Event::task(&TaskId::new("a"), checked));
+        assert_eq!(simulation.schedule.is_first_task_about_to_be_ready(), expected);
+    }
+}
+
+#[test]
 fn an_edited_task_reruns_and_its_dependants_only_if_it_changed_something() {
     let plan = |prompt: &str| {
         let mut edited = task("a", &[], &[]);

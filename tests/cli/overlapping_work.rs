@@ -245,3 +245,13 @@ fn a_pass_does_not_outlast_a_task_that_runs_again_and_commits_nothing() {
     project.run(&[]).expect(0);
     project.run(&["--redo", "migrate"]).expect(1).says("the final check");
 }
+
+#[test]
+fn a_slow_landing_does_not_keep_a_seat_for_the_task_that_follows_it() {
+    let plan = format!(
+        "tasks = {{ a = {{}}, b.needs = 'a', other = {{}} }}\nmerge.verify = '{}'",
+        until("other")
+    );
+    let project = project(&turn("other", "", "touch other.txt $NOTES/other"), &plan);
+    project.agents("seats = 1").run(&[]).expect(0);
+}
