@@ -2,7 +2,6 @@
 
 use super::toolchain::Toolchain;
 use super::tree::Folder;
-use crate::text;
 
 const GRADLE_FILES: [&str; 4] =
     ["build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"];
@@ -16,15 +15,12 @@ pub(super) fn detect(folder: &Folder) -> Option<Toolchain> {
 }
 
 fn maven(module: &Folder) -> Toolchain {
-    // A module cannot be built without the siblings that it depends on, so Maven starts at the top.
+    // A module cannot be built without the siblings that it depends on, so Maven starts at the top. It tests
+    // every module, since no `dir` then shows which one the settings are for.
     let lists_modules = |folder: &Folder| folder.text("pom.xml").contains("<module>");
     let root = module.and_above().filter(lists_modules).last().unwrap_or(module.clone());
     let wrapper = wrapper(&root, "mvnw");
-    let mut maven = format!("{} --batch-mode", wrapper.as_deref().unwrap_or("mvn"));
-    if root.path != module.path {
-        let path = module.path_below(&root);
-        maven += &format!(" --projects {} --also-make", text::shell_quote(path));
-    }
+    let maven = format!("{} --batch-mode", wrapper.as_deref().unwrap_or("mvn"));
     Toolchain {
         name: "Maven",
         program: wrapper.is_none().then_some("mvn"),

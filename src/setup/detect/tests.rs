@@ -246,7 +246,7 @@ fn go() {
 fn maven_and_gradle() {
     assert_detects(&[("pom.xml", "")], "mvn --batch-mode test-compile => mvn --batch-mode test");
     let modules = [("pom.xml", "<module>core</module>"), ("mvnw", ""), ("core/pom.xml", "")];
-    let maven = "./mvnw --batch-mode --projects core --also-make";
+    let maven = "./mvnw --batch-mode";
     assert_eq!(detected_in("core", &modules), format!("{maven} test-compile => {maven} test"));
     assert_detects(
         &[("build.gradle.kts", "")],
