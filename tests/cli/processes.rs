@@ -190,20 +190,21 @@ fn a_flood_leaves_memory_and_disk_bounded() {
     ));
     project.plan(&format!("{TASK}[merge]\nfinal = '{}'", hold()));
     let mut running = project.start(&[]);
+    let first_number = |text: &str| text.split_whitespace().next().unwrap().parse::<u64>().unwrap();
+    // The kernel's own peak includes the program's code, whose pages it may drop at any time. So the data is sampled.
+    let (status, mut memory) = (format!("/proc/{}/status", running.pid()), 0);
     // A large flood takes longer than the harness waits.
     while !running.has_ended() && !project.notes.join("held").exists() {
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        if let Some((_, rest)) = fs::read_to_string(&status).unwrap().split_once("RssAnon:") {
+            memory = memory.max(first_number(rest));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    let status = fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap_or_default();
     project.leave_note("go");
     running.finish().expect(0);
 
-    let first_number = |text: &str| text.split_whitespace().next().unwrap().parse::<u64>().unwrap();
-    let field = |name| first_number(status.split_once(name).unwrap().1);
-    // Most of a debug build's peak is its own code, which no flood adds to.
-    let memory = field("VmHWM:").saturating_sub(field("RssFile:"));
     let disk = first_number(&project.sh("du -sk .git/orchestrate"));
     println!("{mebibytes} MiB of updates: {memory} KiB of memory, {disk} KiB on disk");
-    assert!(memory < 16 << 10, "{memory} KiB of memory");
+    assert!((1..16 << 10).contains(&memory), "{memory} KiB of memory");
     assert!(disk < 32 << 10, "{disk} KiB on disk");
 }
