@@ -92,17 +92,18 @@ impl Dispatcher<'_> {
     pub(super) fn start_early_check(&mut self) {
         let Some(head) = self.early_checks.slow_stack.borrow().clone() else { return };
         let schedule = self.journal.schedule();
-        if self.early_checks.latest.is_some()
-            || schedule.halt().is_some()
-            || schedule.next_batch().next().is_none()
-        {
+        if self.early_checks.latest.is_some() || schedule.halt().is_some() {
+            return;
+        }
+        let entries: Vec<_> = schedule.next_batch().collect();
+        if entries.is_empty() {
             return;
         }
         let Some(mut merge_queue) = self.early_checks.merge_queue.take() else { return };
         (self.early_checks.stop, merge_queue.stop) = StopSignal::channel();
         merge_queue.profile = self.profile_for_all();
-        let tasks = schedule.next_batch().map(|entry| entry.task.id.clone()).collect();
-        let batch = schedule.next_batch().map(|entry| build_candidate(schedule, entry)).collect();
+        let tasks = entries.iter().map(|entry| entry.task.id.clone()).collect();
+        let batch = entries.iter().map(|entry| build_candidate(schedule, entry)).collect();
         let (job, result) = merge_queue.check_early(head.clone(), batch);
         self.early_checks.latest = Some(EarlyCheck { on_top_of: head, tasks, result });
         self.jobs.spawn_local(async move { JobResult::EarlyCheck(job.await) });

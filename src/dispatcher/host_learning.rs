@@ -10,8 +10,8 @@ use crate::plan::WriteScope;
 use crate::process::{Log, StepError};
 use crate::sandbox::ProcessRole;
 
-/// How many checks are run early. The hosts of any further check are learned when it is first refused one.
-const MAX_EARLY_CHECKS: usize = 8;
+/// How many checks are run to learn their hosts. The hosts of any further check are learned when it is first refused one.
+const MAX_LEARNING_CHECKS: usize = 8;
 
 impl Dispatcher<'_> {
     pub(super) fn announce_hosts(&mut self) -> Result<()> {
@@ -49,7 +49,7 @@ impl Dispatcher<'_> {
             return;
         }
         let mut checks = plan.checks_safe_on_base(schedule.entries().map(|entry| &*entry.task));
-        checks.truncate(MAX_EARLY_CHECKS);
+        checks.truncate(MAX_LEARNING_CHECKS);
         let (origin, base) = (self.journal.origin().clone(), schedule.working_base().cloned());
         let log = Log::new(self.journal.dir().merge_log(), self.settings.secrets.clone());
         let (baselines, stop) = (self.baselines.clone(), self.stop.1.clone());
