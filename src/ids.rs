@@ -224,6 +224,11 @@ impl Oid {
         [40, 64].contains(&self.0.len()) && self.0.bytes().all(|digit| digit.is_ascii_hexdigit())
     }
 
+    /// How many bytes the hash takes in a tree or an index.
+    pub fn byte_length(&self) -> usize {
+        self.0.len() / 2
+    }
+
     pub fn short(&self) -> &str {
         self.0.get(..9).unwrap_or(&self.0)
     }

@@ -21,6 +21,7 @@ mod disable_hooks;
 mod edit_tree;
 mod generated_files;
 mod include_dirty;
+mod index_file;
 mod left_out_files;
 mod merge;
 mod other_checkouts;

@@ -219,7 +219,7 @@ impl ObjectDatabase {
 impl TreeObject {
     fn entries(&self) -> Result<Vec<TreeEntry<'_>>> {
         let Some(object) = &self.0 else { return Ok(Vec::new()) };
-        let hash_length = object.oid.as_str().len() / 2;
+        let hash_length = object.oid.byte_length();
         let mut rest = &object.contents[..];
         let mut entries = Vec::new();
         while !rest.is_empty() {

@@ -12,10 +12,14 @@ mod nested_repositories;
 mod provisioned_files;
 mod reset;
 mod sandbox_config;
+mod scan;
 mod select_files;
 mod setup_repository;
 mod snapshot;
+mod status;
 mod stored_files;
+#[cfg(test)]
+mod tests;
 mod turn_files;
 
 use std::cell::{Cell, OnceCell, RefCell};

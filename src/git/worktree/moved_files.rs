@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select_files::WorktreeStatus;
+use super::status::WorktreeStatus;
 use crate::git::paths::PathSet;
 use crate::ids::Oid;
 

@@ -9,7 +9,8 @@ use std::{fs, io};
 use anyhow::Result;
 
 use super::Worktree;
-use super::select_files::{FileSelection, WorktreeStatus, path_string};
+use super::select_files::{FileSelection, path_string};
+use super::status::WorktreeStatus;
 use crate::git::database::TreeChange;
 use crate::git::generated_files::is_dependency_folder;
 use crate::git::paths::{PathSet, ancestors_top_down, path_from};

@@ -5,33 +5,22 @@ use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::Worktree;
+use super::status::WorktreeStatus;
 use crate::git::generated_files::{
     MAX_FILE_SIZE, is_build_folder, is_cache_folder, is_compiled, is_dependency_folder,
     is_generated, is_never_source, is_small_text, looks_like_cache_folder,
 };
 use crate::git::left_out_files::RefusedPath;
-use crate::git::paths::{PathSet, ancestors_top_down, path_from};
-use crate::git::{lossy, nul_separated};
+use crate::git::paths::{PathSet, ancestors_top_down};
 use crate::ids::Oid;
 
 /// An ignored folder in which a turn wrote more files than this is taken to be build output.
 const MAX_IGNORED_SOURCES: usize = 1000;
 /// How much of a build folder is searched for source code, from the top down.
 const MAX_BUILD_ENTRIES: usize = 500;
-
-/// How the files differ from our index.
-#[derive(Default)]
-pub(super) struct WorktreeStatus {
-    pub modified: Vec<PathBuf>,
-    pub deleted: Vec<PathBuf>,
-    /// Files, and the folders of nested repositories.
-    pub untracked: Vec<PathBuf>,
-    /// Files, and the folders that a rule ignores as a whole.
-    pub ignored: Vec<PathBuf>,
-}
 
 /// What a snapshot does with each changed file.
 #[derive(Default)]
@@ -47,6 +36,8 @@ pub(super) struct FileSelection {
     pub in_clones: Vec<PathBuf>,
     /// Provisioned files under another name. No ref may hold them.
     pub provisioned: PathSet,
+    /// See [`WorktreeStatus::may_have_stale_times`].
+    pub may_have_stale_times: bool,
 }
 
 impl FileSelection {
@@ -81,41 +72,6 @@ enum FolderKind {
 }
 
 impl Worktree {
-    pub(super) async fn status(&self) -> Result<WorktreeStatus> {
-        let git = self.case_sensitive_git([
-            "status",
-            "--porcelain",
-            "-z",
-            "--no-renames",
-            "--untracked-files=all",
-            "--ignored=matching",
-            "--ignore-submodules=dirty",
-        ]);
-        let output = git.output_allowing(&[]).await?;
-        let stderr = lossy(&output.stderr);
-        ensure!(
-            !stderr.contains("could not open directory") && !stderr.contains("Permission denied"),
-            "cannot save every file: {stderr}"
-        );
-        let mut status = WorktreeStatus::default();
-        for line in nul_separated(&output.stdout) {
-            // The first letter compares the index with `HEAD`, which means nothing to us.
-            let [_, letter, _, path @ ..] = line else { continue };
-            let list = match letter {
-                b' ' => continue,
-                b'D' => &mut status.deleted,
-                b'?' => &mut status.untracked,
-                b'!' => &mut status.ignored,
-                _ => &mut status.modified,
-            };
-            list.push(path_from(path));
-        }
-        let is_unprovisioned = |path: &PathBuf| !self.provisioned.borrow().covers(path);
-        status.untracked.retain(|path| is_unprovisioned(path) || self.is_edited_setup_file(path));
-        status.ignored.retain(is_unprovisioned);
-        Ok(status)
-    }
-
     pub(super) async fn select_files(
         &self,
         base: &Oid,
@@ -185,7 +141,8 @@ impl Worktree {
         let missed =
             provisioned.iter().filter(|it| outputs.contains(it) || status.modified.contains(it));
         selection.refused.extend(missed.map(|path| RefusedPath::Provisioned(path_string(path))));
-        Ok(FileSelection { delete: status.deleted, provisioned, ..selection })
+        let WorktreeStatus { deleted: delete, may_have_stale_times, .. } = status;
+        Ok(FileSelection { delete, provisioned, may_have_stale_times, ..selection })
     }
 
     /// Whether `path` lies in a folder of `outputs` that an ignore rule matches as a whole.

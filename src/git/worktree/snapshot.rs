@@ -36,16 +36,24 @@ impl Worktree {
     /// `outputs` are stored even if they are ignored or large.
     pub async fn snapshot(&self, base: &Oid, outputs: &[String]) -> Result<Snapshot> {
         let outputs = outputs.iter().map(PathBuf::from).collect();
-        let FileSelection { add, delete, mut refused, ignored, built, in_clones, provisioned } =
-            self.select_files(base, &outputs).await?;
+        let FileSelection {
+            add,
+            delete,
+            mut refused,
+            ignored,
+            built,
+            in_clones,
+            provisioned,
+            may_have_stale_times,
+        } = self.select_files(base, &outputs).await?;
         let index = self.state_file("index");
         let earlier = self.indexed_tree.take();
         self.update_index(&index, &["--force-remove"], &delete).await?;
+        self.update_index(&index, &["--add"], &add).await?;
         // A file that was only touched would otherwise look changed to a check's `git diff-index`.
-        let (first, rest) =
-            add.split_at(argument_batches(&add).first().map_or(0, |batch| batch.len()));
-        self.update_index_once(&index, &["--add", "-q", "--refresh"], first).await?;
-        self.update_index(&index, &["--add"], rest).await?;
+        if may_have_stale_times {
+            self.refresh_index().await?;
+        }
         let unstaged = self.unstage_untouched(base).await?;
         let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
         self.indexed_tree.replace(Some(tree.clone()));
@@ -111,23 +119,12 @@ impl Worktree {
 
     async fn update_index(&self, index: &Path, options: &[&str], paths: &[PathBuf]) -> Result<()> {
         for batch in argument_batches(paths) {
-            self.update_index_once(index, options, batch).await?;
+            let git = self.case_sensitive_git(["update-index", "--replace", "--remove"]);
+            let git = git.args(options).args(["--"]).args(batch).env("GIT_INDEX_FILE", index);
+            // Git skips a name that it forbids, such as `.GIT`, and still succeeds.
+            let stderr = lossy(&git.output_allowing(&[]).await?.stderr);
+            ensure!(!stderr.contains("Ignoring path"), "cannot save every file: {stderr}");
         }
-        Ok(())
-    }
-
-    async fn update_index_once(
-        &self,
-        index: &Path,
-        options: &[&str],
-        paths: &[PathBuf],
-    ) -> Result<()> {
-        let git = self.case_sensitive_git(["update-index", "--replace", "--remove"]).args(options);
-        let output =
-            git.args(["--"]).args(paths).env("GIT_INDEX_FILE", index).output_allowing(&[]).await?;
-        // Git skips a name that it forbids, such as `.GIT`, and still succeeds.
-        let stderr = lossy(&output.stderr);
-        ensure!(!stderr.contains("Ignoring path"), "cannot save every file: {stderr}");
         Ok(())
     }
 

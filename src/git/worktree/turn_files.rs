@@ -125,6 +125,6 @@ impl Worktree {
 }
 
 /// A file's ctime. Unlike the modification time, no program can set it back.
-fn changed_at(metadata: &Metadata) -> FileTime {
+pub(super) fn changed_at(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
 }
