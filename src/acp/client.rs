@@ -23,6 +23,8 @@ use crate::text;
 
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;
+/// How long an agent that is slow to exit gets for that, once it has nothing left to do.
+const IDLE_EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The notification in which the scripts that we add to an agent report tokens, where the agent's own count is wrong.
 const USAGE_METHOD: &str = "_orchestrate/usage";
@@ -114,7 +116,12 @@ impl AcpClient {
     }
 
     pub async fn stop(&mut self) {
-        let _ = self.connection.child.stop().await;
+        let is_idle = self.session.is_none() && !self.connection.is_starting;
+        let child = &mut self.connection.child;
+        let _ = match is_idle && self.quirks.is_slow_to_exit {
+            true => child.stop_within(IDLE_EXIT_TIMEOUT).await,
+            false => child.stop().await,
+        };
     }
 
     pub fn set_transcript(&mut self, transcript: Log) {

@@ -50,8 +50,13 @@ impl SupervisedChild {
 
     /// Ends the whole tree: with SIGTERM through the supervisor first, and with SIGKILL if that takes too long.
     pub async fn stop(&mut self) -> io::Result<ExitStatus> {
+        self.stop_within(STOP_TIMEOUT).await
+    }
+
+    /// Like [`Self::stop`], with SIGKILL after `patience` at the latest.
+    pub async fn stop_within(&mut self, patience: Duration) -> io::Result<ExitStatus> {
         self.stdin = None;
-        if let Ok(status) = timeout(STOP_TIMEOUT, self.wait()).await {
+        if let Ok(status) = timeout(patience, self.wait()).await {
             return status;
         }
         self.kill_all_but(&ProcessSet(Vec::new()));

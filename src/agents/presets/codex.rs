@@ -57,6 +57,8 @@ pub(super) const PRESET: Preset = Preset {
         }),
         reports_each_request: true,
         repeats_request_reports: true,
+        // It keeps waiting for MCP servers that have already exited.
+        is_slow_to_exit: true,
         ..ProtocolQuirks::STANDARD
     },
     spend: SpendReport::TokensOnly,

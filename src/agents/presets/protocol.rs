@@ -21,6 +21,8 @@ pub struct ProtocolQuirks {
     pub repeats_request_reports: bool,
     /// Whether it reports a cost of 0 for a model whose price it does not know.
     pub reports_unknown_cost_as_zero: bool,
+    /// Whether it outlasts SIGTERM by seconds, even with every session closed and nothing left to save.
+    pub is_slow_to_exit: bool,
 }
 
 /// Where a tool call says that it is for an MCP tool, as JSON pointers. ACP has no field for this.
@@ -45,5 +47,6 @@ impl ProtocolQuirks {
         reports_each_request: false,
         repeats_request_reports: false,
         reports_unknown_cost_as_zero: false,
+        is_slow_to_exit: false,
     };
 }
