@@ -197,7 +197,7 @@ impl<'t> TurnLoop<'t, '_> {
                 && self.agent_pool.agent.price.is_none()
                 && self.client.cost_usd().is_none();
             let is_incomplete = self.client.reply().is_empty() || awaits_cost;
-            let quiet = Duration::from_millis(if is_incomplete { 250 } else { 2 });
+            let quiet = Duration::from_millis(if is_incomplete { 250 } else { 1 });
             if !matches!(timeout(quiet, self.client.next()).await, Ok(Ok(_))) {
                 return;
             }
