@@ -50,7 +50,7 @@ impl AgentConnection {
         let stderr_reader = tokio::spawn(process::copy_lines(stderr_pipe, move |lines| {
             tail.lock().expect("no panic while reading").push(secrets.redact(lines).as_bytes());
         }));
-        let stdout = FramedRead::with_capacity(stdout, LineDecoder::new(MAX_FRAME_BYTES), 64 << 10);
+        let stdout = FramedRead::new(stdout, LineDecoder::new(MAX_FRAME_BYTES));
         let outbox = BytesMut::new();
         Ok(Self {
             child,

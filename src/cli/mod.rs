@@ -69,6 +69,9 @@ pub fn main() -> ExitCode {
         command => {
             start_logging();
             process::open_files::raise_limit();
+            if !matches!(command, CliCommand::Serve(_)) {
+                process::allocator::share_one_heap();
+            }
             if shows_runs {
                 report::write_in_background().context("cannot start a thread")?;
             }

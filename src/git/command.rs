@@ -125,7 +125,8 @@ impl GitCommand {
     /// The output, if git succeeds or exits with one of `codes`.
     pub async fn output_allowing(self, codes: &[i32]) -> Result<Output> {
         let name = self.name.clone();
-        let output = with_git_timeout(&name, self.output()).await?;
+        // Unboxed, the state of a running command would be part of every future that may run git.
+        let output = Box::pin(with_git_timeout(&name, self.output())).await?;
         if output.status.code().is_some_and(|code| code == 0 || codes.contains(&code)) {
             return Ok(output);
         }

@@ -36,11 +36,19 @@ impl StopSignal {
     }
 
     /// Runs `work` to its end, unless the stop reaches `level` first. Then it drops `work` and returns `None`.
-    pub async fn run_until<T>(&self, level: StopLevel, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            () = self.reached(level) => None,
-            result = work => Some(result),
+    pub fn run_until<T>(
+        &self,
+        level: StopLevel,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        // An `async fn` would hold `work` twice, and so would double in size at each level of nesting.
+        let work = Box::pin(work);
+        async move {
+            tokio::select! {
+                biased;
+                () = self.reached(level) => None,
+                result = work => Some(result),
+            }
         }
     }
 }

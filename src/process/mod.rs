@@ -1,6 +1,7 @@
 //! Starts and ends programs, each in its sandbox and under a supervisor, so that none outlives us. `acp`, `git`,
 //! `checks`, `broker` and `workspace` start their programs through it.
 
+pub mod allocator;
 pub mod awake_clock;
 mod checkout_isolation;
 mod checkout_view;

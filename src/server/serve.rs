@@ -37,7 +37,7 @@ pub async fn serve(
     settings: ServerSettings,
     announce: impl FnOnce(&DaemonAddress, &str),
 ) -> Result<()> {
-    give_back_large_buffers();
+    crate::process::allocator::give_back_large_buffers();
     let lock = Rc::new(daemon::lock(&project)?);
     let token = daemon::owner_token(&project)?;
     let webhook_secret = match &settings.webhook_secret_file {
@@ -105,14 +105,4 @@ fn bind(
     let address = SocketAddr::new(*ip, port.unwrap_or(0));
     let listener = on_previous_port.map_or_else(|| TcpListener::bind(address), Ok);
     listener.with_context(|| format!("cannot listen on {address}"))
-}
-
-/// Once glibc has freed a large buffer, it takes others of that size from the heap of each thread, and keeps them. A
-/// fixed threshold turns that off, so the daemon shrinks again after a large request.
-fn give_back_large_buffers() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: the call takes no pointer, and only changes how later allocations are made.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-    }
 }
