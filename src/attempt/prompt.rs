@@ -343,7 +343,7 @@ fn answers_section(progress: &TaskProgress) -> Option<String> {
 
 /// The section that says why the last attempt was rejected, and what to do about it.
 fn finding_section(task: &Task, progress: &TaskProgress, inputs: &PromptInputs) -> Option<String> {
-    let finding = progress.finding.as_ref()?;
+    let finding = progress.finding.as_deref()?;
     let failure = finding.failure();
     let (heading, request) = if inputs.planning_rules.is_some() {
         ("Your plan was not accepted", "Answer again, with the whole plan.")

@@ -32,7 +32,7 @@ pub struct Receipt {
     pub pointers: Vec<(String, bool)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, ts(optional))]
-    pub changed_checks: Option<ChangedChecks>,
+    pub changed_checks: Option<Box<ChangedChecks>>,
     /// The failing tests that did not count.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub known_failures: Vec<String>,
@@ -128,7 +128,7 @@ impl fmt::Display for Receipt {
             files.push(format!("and {} more", self.more_files));
         }
         let verified = self.evidence();
-        let changed_checks = self.changed_checks.as_ref().map(ChangedChecks::lines);
+        let changed_checks = self.changed_checks.as_deref().map(ChangedChecks::lines);
         let sections =
             [("Files", &files), ("Open questions", &self.open_questions), ("Verified", &verified)];
         let changed_checks = changed_checks.as_ref().map(|lines| ("Changed checks", lines));

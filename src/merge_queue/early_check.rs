@@ -7,7 +7,6 @@ use tokio::sync::{Notify, oneshot};
 
 use super::batch::CommitStack;
 use super::{CheckTarget, MergeCandidate, MergeQueue};
-use crate::event::RunEvent;
 use crate::ids::Oid;
 use crate::process::{Log, StepError};
 use crate::workspace::Reuse;
@@ -77,7 +76,7 @@ impl MergeQueue {
         };
         self.log.append(&early.output);
         for digest in passed {
-            self.passed_lists.apply_run_event(&RunEvent::ChecksPassed { digest });
+            self.passed_lists.insert(digest);
         }
     }
 }

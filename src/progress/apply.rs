@@ -32,7 +32,8 @@ impl ProgressState {
                 if *duty != SeatPurpose::Review {
                     self.worker = Some(worker.clone());
                 }
-                self.lease = Some(LeaseRecord { id, worker, base, duty: *duty, events_stored: 0 });
+                let lease = LeaseRecord { id, worker, base, duty: *duty, events_stored: 0 };
+                self.lease = Some(lease.into());
             }
             TaskEvent::LeaseEnded => {
                 self.lease = None;
@@ -67,7 +68,7 @@ impl ProgressState {
                 self.request_fix(objection, AttemptStage::NewAttempt);
             }
             TaskEvent::TaskReopened { failure } => {
-                self.finding = failure.clone().map(Finding::Rejected)
+                self.finding = failure.clone().map(|failure| Finding::Rejected(failure).into())
             }
             TaskEvent::AttemptStarted { attempt } => {
                 self.attempts = *attempt;
@@ -137,7 +138,7 @@ impl ProgressState {
             }
             TaskEvent::FindingRaised { failure } => self.retry(failure),
             TaskEvent::CheckFaulted(_) => self.checks.needs_new_base = true,
-            TaskEvent::ChecksChanged(changed) => self.checks.changed = Some(changed.clone()),
+            TaskEvent::ChecksChanged(changed) => self.checks.changed = Some(changed.clone().into()),
             TaskEvent::ExplanationAsked { failure } => {
                 self.tries.was_asked_to_explain = true;
                 let stage = if self.tries.is_repairing() {
@@ -146,7 +147,7 @@ impl ProgressState {
                     AttemptStage::NewAttempt
                 };
                 self.request_fix(failure, stage);
-                self.finding = Some(Finding::UnexplainedCheckChanges(failure.clone()));
+                self.finding = Some(Finding::UnexplainedCheckChanges(failure.clone()).into());
             }
             TaskEvent::TaskChecked { receipt } => {
                 if !self.has_landed() {
@@ -216,7 +217,7 @@ impl ProgressState {
             // With a higher budget the task goes on, and its author must then fix what it had yet to fix.
             TaskEvent::TaskFailed { failure } if failure.kind == FailureKind::Budget => {}
             TaskEvent::TaskFailed { failure } => {
-                self.finding = Some(Finding::Rejected(failure.clone()))
+                self.finding = Some(Finding::Rejected(failure.clone()).into())
             }
             _ => {}
         }
@@ -283,7 +284,7 @@ impl ProgressState {
         self.stage = stage;
         self.checks.acceptance = Acceptance::Unchecked;
         self.checks.needs_new_base = false;
-        self.finding = Some(Finding::Rejected(failure.clone()));
+        self.finding = Some(Finding::Rejected(failure.clone()).into());
     }
 }
 

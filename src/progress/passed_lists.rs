@@ -22,25 +22,24 @@ impl PassedLists {
         self.digests.iter().any(|passed| passed == digest)
     }
 
-    pub fn apply(&mut self, event: &Event) {
-        match event {
-            Event::Run(event) => self.apply_run_event(event),
-            Event::Task { event: TaskEvent::TaskStarted { .. }, .. } => self.task_starts += 1,
-            Event::Task { .. } => {}
+    pub fn insert(&mut self, digest: String) {
+        if self.digests.len() == MAX_LISTS {
+            self.digests.pop_front();
         }
+        self.digests.push_back(digest);
     }
 
-    pub fn apply_run_event(&mut self, event: &RunEvent) {
+    pub fn apply(&mut self, event: &Event) {
         match event {
-            RunEvent::ChecksPassed { digest } => {
-                if self.digests.len() == MAX_LISTS {
-                    self.digests.pop_front();
-                }
-                self.digests.push_back(digest.clone());
-            }
+            Event::Run(RunEvent::ChecksPassed { digest }) => self.insert(digest.clone()),
             // A failure casts doubt on the passes before it, which may have been flaky or helped by reused files.
-            RunEvent::BranchChecked { result, .. } if !result.passed => self.digests.clear(),
-            RunEvent::FinalCheckFinished { failure: Some(_), .. } => self.digests.clear(),
+            Event::Run(RunEvent::BranchChecked { result, .. }) if !result.passed => {
+                self.digests.clear()
+            }
+            Event::Run(RunEvent::FinalCheckFinished { failure: Some(_), .. }) => {
+                self.digests.clear()
+            }
+            Event::Task { event: TaskEvent::TaskStarted { .. }, .. } => self.task_starts += 1,
             _ => {}
         }
     }

@@ -1,7 +1,8 @@
 //! All that is known about one task's work, in read-only form. `task_progress` computes it, and the rest of the crate
 //! reads it through a `TaskProgress`.
 //!
-//! A recurring run stores it from one round to the next, so a new field needs a default.
+//! A recurring run stores it from one round to the next, so a new field needs a default. A plan can have 100,000
+//! tasks, so a large field that few of them use is boxed.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ pub struct ProgressState {
     pub agent: Option<AgentName>,
     pub session: Option<SessionRecord>,
     /// Set while the task is running on a worker.
-    pub lease: Option<LeaseRecord>,
+    pub lease: Option<Box<LeaseRecord>>,
     /// The worker on which the task's author last ran, if that was not the run's own machine.
     pub worker: Option<String>,
     pub usage: Usage,
@@ -42,7 +43,7 @@ pub struct ProgressState {
     pub turn: LatestTurn,
     pub checks: CheckProgress,
     /// What the author has yet to fix.
-    pub finding: Option<Finding>,
+    pub finding: Option<Box<Finding>>,
     pub conflicts: PendingConflicts,
     pub tries: RetryCounts,
     /// The escalations since the task last started with its own agents, oldest first.
@@ -112,7 +113,7 @@ pub struct CheckProgress {
     /// Checks that this task broke, and must now pass in addition to its own.
     pub broken: Vec<Check>,
     /// The latest changes that the task made to its checks, whether or not they were accepted.
-    pub changed: Option<ChangedChecks>,
+    pub changed: Option<Box<ChangedChecks>>,
 }
 
 /// How the work conflicts with what others have landed.

@@ -47,7 +47,7 @@ pub struct TaskStatus {
     pub can_hear: bool,
     pub unchecked: bool,
     /// How the task's work has changed the checks, whether or not that was allowed.
-    pub changed_checks: Option<ChangedChecks>,
+    pub changed_checks: Option<Box<ChangedChecks>>,
     pub open_questions: Vec<String>,
     pub log: Option<PathBuf>,
     pub needs: Vec<TaskId>,

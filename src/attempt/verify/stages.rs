@@ -57,7 +57,7 @@ pub async fn check_work(attempt: &mut Attempt<'_>) -> Result<Receipt, AttemptErr
         verified: passed.iter().map(|verdict| verdict.check.command.clone()).collect(),
         known_failures: passed.iter().flat_map(|it| it.result.known_failures.clone()).collect(),
         proved_by,
-        changed_checks,
+        changed_checks: changed_checks.map(Box::new),
         sandbox: sandbox_record(attempt),
         pointers: read_first
             .map(|path| (path.clone(), attempt.progress.receipt_notes.pointers_read.contains(path)))
