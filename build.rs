@@ -1,11 +1,13 @@
-//! Sets `ORCHESTRATE_COMMIT` to the commit that the source comes from, for `--version`.
+//! Sets `ORCHESTRATE_COMMIT` to the commit that the source comes from, for `--version`, and orders the functions of a
+//! release build.
 
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 /// Everything that is compiled into the binary.
-const SOURCES: [&str; 5] = ["src", "examples/login", "build.rs", "Cargo.toml", "Cargo.lock"];
+const SOURCES: [&str; 6] =
+    ["src", "examples/login", "build.rs", "function_order.txt", "Cargo.toml", "Cargo.lock"];
 const HASH_DIGITS: usize = 12;
 
 struct Origin {
@@ -26,6 +28,35 @@ fn main() {
         None => "unknown commit".into(),
     };
     println!("cargo::rustc-env=ORCHESTRATE_COMMIT={label}");
+    if is_release() && has_default_linker() {
+        order_functions();
+    }
+}
+
+fn is_release() -> bool {
+    env::var("PROFILE").is_ok_and(|profile| profile == "release")
+}
+
+/// Rust's own choice on this target understands our linker script. Others, such as mold, do not.
+fn has_default_linker() -> bool {
+    env::var("TARGET").is_ok_and(|target| target == "x86_64-unknown-linux-gnu")
+        && env::var_os("RUSTC_LINKER").is_none()
+        && !env::var("CARGO_ENCODED_RUSTFLAGS").is_ok_and(|flags| flags.contains("link"))
+}
+
+/// Puts the functions that a run calls next to each other. Linux maps code in blocks of 64 KiB, so when they are
+/// scattered, a run holds nearly all of the program in memory. A name that no longer exists is ignored.
+fn order_functions() {
+    let names = include_str!("function_order.txt").lines().filter(|line| !line.starts_with('#'));
+    let sections: String =
+        names.map(|name| format!("*(.text.{name}* .text.unlikely.{name}*)\n")).collect();
+    let script = Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")).join("order.ld");
+    fs::write(
+        &script,
+        format!("SECTIONS {{ .text.hot : {{\n{sections}}} }} INSERT BEFORE .text;\n"),
+    )
+    .expect("the build folder is writable");
+    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
 }
 
 /// Reads the note that `cargo package` leaves in an archive.
@@ -40,7 +71,7 @@ fn from_git() -> Option<Origin> {
     if !Path::new(".git").exists() {
         return None;
     }
-    if env::var("PROFILE").is_ok_and(|profile| profile == "release") {
+    if is_release() {
         // `HEAD` changes with the branch, and its log with each commit.
         for file in ["HEAD", "logs/HEAD"] {
             println!("cargo::rerun-if-changed={}", git(&["rev-parse", "--git-path", file])?);
