@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
 use tempfile::TempDir;
@@ -145,6 +146,22 @@ async fn a_refused_request_is_reported_and_the_next_is_answered() {
     repo.git(["update-ref", "refs/heads/main", first.as_str()]).bytes().await.unwrap();
     assert_eq!(repo.require_branch_tip("main").await.unwrap(), first);
     assert!(repo.advance_branch("main", Some(&first), &second).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_ref_is_read_anew_after_it_is_packed_twice_within_a_second() {
+    let (_folder, repo) = repository().await;
+    let _database = repo.database();
+    let first = repo.require_branch_tip("main").await.unwrap();
+    let second = repo.commit(&repo.tree_of(&first).await.unwrap(), &[&first], "Second\n").await;
+    let file = repo.common_dir().join("packed-refs");
+    for (tip, millisecond) in [first, second.unwrap()].iter().cycle().zip(0..4) {
+        // Written in place, it has the same inode, as a new file often does.
+        std::fs::write(&file, format!("{tip} refs/heads/packed\n")).unwrap();
+        let written = UNIX_EPOCH + Duration::from_millis(millisecond);
+        std::fs::File::open(&file).unwrap().set_modified(written).unwrap();
+        assert_eq!(&repo.require_branch_tip("packed").await.unwrap(), tip);
+    }
 }
 
 #[test]

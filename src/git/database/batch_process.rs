@@ -6,8 +6,9 @@
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
@@ -26,6 +27,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A git command that is started on the first request, and ended when this is dropped.
 pub(in crate::git) struct BatchProcess {
     git: GitCommand,
+    packed_refs: PathBuf,
     process: Mutex<Option<RunningGit>>,
 }
 
@@ -39,11 +41,13 @@ struct RunningGit {
     socket: Option<UnixStream>,
     stderr: UnixStream,
     requests: u32,
+    /// When `packed-refs` had last been written, as the process started.
+    refs_packed_at: Option<SystemTime>,
 }
 
 impl BatchProcess {
-    pub fn new(git: GitCommand) -> Self {
-        Self { git, process: Mutex::default() }
+    pub fn new(git: GitCommand, packed_refs: PathBuf) -> Self {
+        Self { git, packed_refs, process: Mutex::default() }
     }
 
     /// Sends `request` and returns the reply. If the process is killed, the request is sent once more to a new one.
@@ -67,9 +71,12 @@ impl BatchProcess {
         length: ReplyLength,
     ) -> Result<Vec<u8>> {
         let name = self.git.name();
-        let mut process = match idle.take() {
+        // Git goes on using its copy of `packed-refs` if a new one has the same size and inode, and is of the same second.
+        let refs_packed_at = self.packed_refs.metadata().and_then(|it| it.modified()).ok();
+        let mut process = match idle.take().filter(|it| it.refs_packed_at == refs_packed_at) {
             Some(process) => process,
-            None => RunningGit::start(&self.git).with_context(|| format!("`git {name}` failed"))?,
+            None => RunningGit::start(&self.git, refs_packed_at)
+                .with_context(|| format!("`git {name}` failed"))?,
         };
         let reply = with_git_timeout(name, process.exchange(request, length)).await?;
         let Some(reply) = reply else {
@@ -88,7 +95,7 @@ impl BatchProcess {
 }
 
 impl RunningGit {
-    fn start(git: &GitCommand) -> io::Result<Self> {
+    fn start(git: &GitCommand, refs_packed_at: Option<SystemTime>) -> io::Result<Self> {
         let (socket, child_socket) = UnixStream::pair()?;
         let (stderr, child_stderr) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
@@ -101,7 +108,7 @@ impl RunningGit {
             .stderr(OwnedFd::from(child_stderr))
             .spawn()
             .map_err(|error| git.start_error(&error))?;
-        Ok(Self { child, socket: Some(socket), stderr, requests: 0 })
+        Ok(Self { child, socket: Some(socket), stderr, requests: 0, refs_packed_at })
     }
 
     /// Writes `request` and reads the reply. Returns `None` if the process went away before the end of its reply.

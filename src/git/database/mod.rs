@@ -44,7 +44,9 @@ pub(in crate::git) struct ObjectHeader {
 
 impl ObjectDatabase {
     pub fn new(root: &Path, common_dir: &Path) -> Self {
-        let batch_process = |args: &[&str]| BatchProcess::new(GitCommand::new(root).args(args));
+        let batch_process = |args: &[&str]| {
+            BatchProcess::new(GitCommand::new(root).args(args), common_dir.join("packed-refs"))
+        };
         let writer = |kind| {
             batch_process(&["hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths"])
         };
