@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 
 /// An entry starts with ten numbers of four bytes each: see [`IndexEntry::describes`].
 const STAT_BYTES: usize = 40;
+const CTIME_FIELD: usize = 0;
 const MODE_FIELD: usize = 6;
 const STAGE_AND_EXTENDED_BITS: u8 = 0x70;
 
@@ -82,6 +83,12 @@ impl IndexEntry<'_> {
         fields.iter().enumerate().all(|(at, value)| value.is_none_or(|it| it == self.field(at)))
     }
 
+    /// Whether `file` has last changed in the same second as when git noted it. Git counts whole seconds, so it cannot
+    /// tell that from no change.
+    pub fn has_same_second(&self, file: &Metadata) -> bool {
+        self.field(CTIME_FIELD) == file.ctime() as u32
+    }
+
     fn field(&self, at: usize) -> u32 {
         u32::from_be_bytes(self.stat.as_chunks().0[at])
     }
@@ -90,6 +97,19 @@ impl IndexEntry<'_> {
 impl<'a> IndexFolder<'a> {
     pub fn top(entries: &'a [IndexEntry<'a>]) -> Self {
         Self { path: b"", entries }
+    }
+
+    /// This folder and all that are in it, those nearest the top first.
+    pub fn with_descendants(self) -> Vec<Self> {
+        let (mut folders, mut next) = (vec![self], 0);
+        while let Some(folder) = folders.get(next) {
+            folders.extend(folder.children().filter_map(|(_, child)| match child {
+                IndexChild::Folder(inner) => Some(inner),
+                IndexChild::Entry(_) => None,
+            }));
+            next += 1;
+        }
+        folders
     }
 
     /// What lies directly in the folder, with its name. The order is that of a tree, in which a folder sorts as if its

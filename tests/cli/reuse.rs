@@ -25,8 +25,42 @@ fn git_processes(plan: &str) -> usize {
 }
 
 #[test]
-fn one_more_task_in_a_chain_takes_three_git_processes() {
-    assert_eq!(git_processes(&chain(12)) - git_processes(&chain(2)), 3 * 10);
+fn one_more_task_in_a_chain_takes_two_git_processes() {
+    let more = git_processes(&chain(12)) - git_processes(&chain(2));
+    // Git must look again at a file that was written in the same tick of the clock as the index.
+    assert!((15..30).contains(&more), "{more} processes for ten tasks");
+}
+
+#[test]
+fn an_edit_that_keeps_a_files_size_and_time_lands_with_its_own_task() {
+    for setting in ["core.trustctime=true", "core.trustctime=false", "feature.manyFiles=true"] {
+        let project = Project::new();
+        let (key, value) = setting.split_once('=').unwrap();
+        project.git(&["config", key, value]);
+        let edit = |n: usize| {
+            let needs = if n == 0 { "[]".into() } else { format!("'t{}'", n - 1) };
+            let command = format!("echo {n} > a; touch -t 202001010000 a");
+            format!("[tasks.t{n}]\nrun = '{command}'\nchanges = 'required'\nneeds = {needs}\n")
+        };
+        project.plan(&(0..5).map(edit).collect::<String>()).run(&["-j1"]).expect(0);
+        assert_eq!(
+            (project.landed_tasks().len(), project.landed("a")),
+            (5, "4".into()),
+            "{setting}"
+        );
+    }
+}
+
+#[test]
+fn what_setup_does_to_the_metadata_of_a_tracked_file_stays() {
+    let project = Project::new();
+    project.plan(
+        "[workspace]\nreuse = false
+        setup = 'chmod 600 README.md; touch -t 202001010000 README.md'
+        [tasks.t]\nrun = 'touch new'
+        verify = 'find README.md -perm 600 -mtime +1 | grep README'",
+    );
+    project.run(&[]).expect(0);
 }
 
 #[cfg(target_os = "linux")]

@@ -289,6 +289,11 @@ impl Worktree {
             .setting("core.ignoreCase", ignores_case.to_string())
             .setting("core.fileMode", self.file_system().keeps_modes.to_string())
             .setting("core.excludesFile", self.state_file("ignore"))
+            // Otherwise git misses an edit that keeps a file's size and time, as `cp -p` can make.
+            .setting("core.trustctime", "true")
+            .setting("core.checkStat", "default")
+            // The only version that `index_file` reads.
+            .setting("index.version", "2")
             .env("GIT_DIR", &self.git_dir)
             .env("GIT_COMMON_DIR", self.repo.common_dir())
             .env("GIT_WORK_TREE", &self.path)

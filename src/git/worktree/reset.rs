@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 
 use super::Worktree;
 use crate::git::copy_index::copy_index;
-use crate::git::force_remove;
+use crate::git::paths::{PathSet, path_from};
+use crate::git::{force_remove, nul_separated};
 use crate::ids::Oid;
 
 /// The files that an agent's unfinished git operation leaves in the git directory.
@@ -28,12 +29,12 @@ impl Worktree {
     /// provisioned, or left out of the current task's snapshot.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
-        // In a chain of tasks the files are usually right already, and a scan is enough to confirm that.
+        // In a chain of tasks the files are usually right already, which is quick to confirm.
         let is_indexed = self.indexed_tree.borrow().as_ref() == Some(&tree);
-        let scan = if is_indexed { self.scan().await } else { None };
+        let unmodified = if is_indexed { self.untracked_if_unmodified().await } else { Ok(None) };
         self.indexed_tree.take();
-        let untracked = match scan.filter(|scan| scan.touched.is_empty()) {
-            Some(scan) => scan.untracked,
+        let untracked = match unmodified? {
+            Some(untracked) => untracked,
             None => {
                 self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
                 self.untracked_entries().await?
@@ -45,6 +46,30 @@ impl Worktree {
             .replace(untracked.iter().filter(still_exists).cloned().collect());
         self.indexed_tree.replace(Some(tree));
         Ok(())
+    }
+
+    /// Lists all that is untracked, with a folder in place of its files. Returns `None` if a tracked file differs from
+    /// our index.
+    async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
+        if let Some(scan) = self.scan().await.filter(|scan| scan.touched.is_empty()) {
+            return Ok(Some(scan.untracked));
+        }
+        // If both the index and the files were deleted, git would list nothing, as for an unmodified worktree.
+        if !self.state_file("index").exists() {
+            return Ok(None);
+        }
+        // Unlike a reset, this leaves a file that was only touched as it is, with its mode and its hard links.
+        let git = self.case_sensitive_git([
+            "ls-files",
+            "-t",
+            "--modified",
+            "--others",
+            "--directory",
+            "-z",
+        ]);
+        Ok(nul_separated(&git.bytes().await?)
+            .map(|line| line.strip_prefix(b"? ").map(path_from))
+            .collect())
     }
 
     /// Detaches `HEAD` at `base`, so that the agent's `git diff` shows its own change.

@@ -1,5 +1,5 @@
-//! Finds where a worktree may differ from our index, from the files' metadata alone. `reset` and `status` then ask git
-//! about those paths only, or not at all.
+//! Finds where a worktree may differ from our index, from the files' metadata alone. `reset`, `status` and
+//! `modified_by_check` then ask git about those paths only, or not at all.
 //!
 //! Each git command would look at every file again. A scan trusts a file by git's own rule, in nanoseconds where git
 //! counts seconds: its metadata must be as the index has it, and older than the index.
@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::SystemTime;
 use std::{fs, io, thread};
 
 use super::Worktree;
@@ -25,19 +26,28 @@ pub(super) struct Scan {
     pub touched: PathSet,
     /// All that is not tracked, ignored or not, with a folder in place of its files.
     pub untracked: PathSet,
+    /// The oldest time of modification among the touched files that git would take for untouched.
+    hidden_since: Option<SystemTime>,
 }
 
 impl Worktree {
     /// Returns `None` if only git can tell: we do not know the index, or cannot read it or a folder.
+    /// After a scan, git too notices every file that is touched.
     pub(super) async fn scan(&self) -> Option<Scan> {
         let hash_length = self.indexed_tree.borrow().as_ref()?.byte_length();
         let (root, index) = (self.path.clone(), self.state_file("index"));
         let metadata = index.metadata().ok()?;
         let written = (metadata.mtime(), metadata.mtime_nsec());
         let scan = move |threads| {
-            let index = fs::read(index).ok()?;
-            let entries = index_file::parse(&index, hash_length)?;
-            scan_all(&root, IndexFolder::top(&entries), written, threads).ok()
+            let contents = fs::read(&index).ok()?;
+            let entries = index_file::parse(&contents, hash_length)?;
+            let folders = IndexFolder::top(&entries).with_descendants();
+            let scan = Scan::of_folders(&root, &folders, written, threads).ok()?;
+            if let Some(time) = scan.hidden_since {
+                // Git compares the contents of every file that is no older than the index.
+                fs::File::open(index).and_then(|index| index.set_modified(time)).ok()?;
+            }
+            Some(scan.without_paths_behind_links())
         };
         match usize::try_from(metadata.len() / INDEX_BYTES_PER_THREAD).ok()? {
             0 => scan(1),
@@ -50,41 +60,33 @@ impl Worktree {
     }
 }
 
-fn scan_all(root: &Path, top: IndexFolder, written: FileTime, threads: usize) -> io::Result<Scan> {
-    let (mut folders, mut next) = (vec![top], 0);
-    while let Some(folder) = folders.get(next) {
-        folders.extend(folder.children().filter_map(|(_, child)| match child {
-            IndexChild::Folder(inner) => Some(inner),
-            IndexChild::Entry(_) => None,
-        }));
-        next += 1;
-    }
-    let scan_share = |share: usize| {
-        let mut scan = Scan::default();
-        let mut own = folders.iter().skip(share).step_by(threads);
-        own.try_for_each(|&folder| scan.add_folder(root, folder, written)).map(|()| scan)
-    };
-    let mut all = thread::scope(|scope| {
-        let start = |share| thread::Builder::new().spawn_scoped(scope, move || scan_share(share));
-        let others = (1..threads).map(start).collect::<io::Result<Vec<_>>>()?;
-        let mut all = scan_share(0)?;
-        for other in others {
-            let Scan { touched, untracked } = other.join().expect("a scan does not panic")?;
-            all.touched.extend(touched.iter().cloned());
-            all.untracked.extend(untracked.iter().cloned());
-        }
-        io::Result::Ok(all)
-    })?;
-    // What was found through a link that has replaced a folder is not in the worktree.
-    let outside_touched = |paths: &PathSet| {
-        let is_inside = |path: &Path| path.parent().is_some_and(|it| all.touched.covers(it));
-        paths.iter().filter(|path| !is_inside(path)).cloned().collect()
-    };
-    (all.touched, all.untracked) = (outside_touched(&all.touched), outside_touched(&all.untracked));
-    Ok(all)
-}
-
 impl Scan {
+    fn of_folders(
+        root: &Path,
+        folders: &[IndexFolder],
+        written: FileTime,
+        threads: usize,
+    ) -> io::Result<Self> {
+        let scan_share = |share: usize| {
+            let mut scan = Self::default();
+            let mut own = folders.iter().skip(share).step_by(threads);
+            own.try_for_each(|&folder| scan.add_folder(root, folder, written)).map(|()| scan)
+        };
+        thread::scope(|scope| {
+            let start =
+                |share| thread::Builder::new().spawn_scoped(scope, move || scan_share(share));
+            let others = (1..threads).map(start).collect::<io::Result<Vec<_>>>()?;
+            let mut all = scan_share(0)?;
+            for other in others {
+                let other = other.join().expect("a scan does not panic")?;
+                all.touched.extend(other.touched.iter().cloned());
+                all.untracked.extend(other.untracked.iter().cloned());
+                all.note_hidden(other.hidden_since);
+            }
+            Ok(all)
+        })
+    }
+
     /// Compares what lies directly in `folder` with an index that was `written` at that time.
     fn add_folder(
         &mut self,
@@ -94,10 +96,10 @@ impl Scan {
     ) -> io::Result<()> {
         use io::ErrorKind::{NotADirectory, NotFound};
 
-        let path = path_from(folder.path);
+        let (path, is_top) = (path_from(folder.path), folder.path.is_empty());
         let listing = match fs::read_dir(root.join(&path)) {
             // The scan of the folder above reports that.
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) && path != *"" => {
+            Err(error) if !is_top && matches!(error.kind(), NotFound | NotADirectory) => {
                 return Ok(());
             }
             listing => listing?,
@@ -110,7 +112,11 @@ impl Scan {
                 Some(IndexChild::Folder(_)) => found.file_type()?.is_dir(),
                 Some(IndexChild::Entry(entry)) => {
                     let file = found.metadata()?;
-                    entry.describes(&file) && changed_at(&file) < written
+                    let is_untouched = entry.describes(&file) && changed_at(&file) < written;
+                    if !is_untouched && entry.has_same_second(&file) && file.mtime() < written.0 {
+                        self.note_hidden(file.modified().ok());
+                    }
+                    is_untouched
                 }
                 None => {
                     self.untracked.extend((name != ".git").then(|| path.join(name)));
@@ -121,5 +127,16 @@ impl Scan {
         }
         self.touched.extend(unseen.into_keys().map(|name| path.join(path_from(name))));
         Ok(())
+    }
+
+    fn note_hidden(&mut self, modified: Option<SystemTime>) {
+        self.hidden_since = self.hidden_since.into_iter().chain(modified).min();
+    }
+
+    /// Drops what was found through a link that has replaced a tracked folder, since it is not in the worktree.
+    fn without_paths_behind_links(self) -> Self {
+        let is_behind = |path: &Path| path.parent().is_some_and(|it| self.touched.covers(it));
+        let kept = |paths: &PathSet| paths.iter().filter(|it| !is_behind(it)).cloned().collect();
+        Self { touched: kept(&self.touched), untracked: kept(&self.untracked), ..self }
     }
 }

@@ -86,8 +86,8 @@ async fn the_status_after_a_scan_is_that_of_the_whole_worktree() {
         }
 
         let ignoring_times = |it| WorktreeStatus { may_have_stale_times: false, ..it };
-        let whole = ignoring_times(worktree.status_of(&[]).await.unwrap());
-        assert_eq!(ignoring_times(worktree.status().await.unwrap()), whole, "seed {seed}");
+        let status = ignoring_times(worktree.status().await.unwrap());
+        assert_eq!(status, ignoring_times(worktree.status_of(&[]).await.unwrap()), "seed {seed}");
         let Some(scan) = worktree.scan().await else { continue };
         trusted += tracked.iter().filter(|path| !scan.touched.covers(path)).count();
         if scan.touched.is_empty() {
