@@ -1,7 +1,7 @@
 //! Sets `ORCHESTRATE_COMMIT` to the commit that the source comes from, for `--version`, and orders the functions of a
 //! release build.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -28,7 +28,7 @@ fn main() {
         None => "unknown commit".into(),
     };
     println!("cargo::rustc-env=ORCHESTRATE_COMMIT={label}");
-    if is_release() && has_default_linker() {
+    if is_release() {
         order_functions();
     }
 }
@@ -37,26 +37,39 @@ fn is_release() -> bool {
     env::var("PROFILE").is_ok_and(|profile| profile == "release")
 }
 
-/// Rust's own choice on this target understands our linker script. Others, such as mold, do not.
-fn has_default_linker() -> bool {
-    env::var("TARGET").is_ok_and(|target| target == "x86_64-unknown-linux-gnu")
-        && env::var_os("RUSTC_LINKER").is_none()
-        && !env::var("CARGO_ENCODED_RUSTFLAGS").is_ok_and(|flags| flags.contains("link"))
-}
-
 /// Puts the functions that a run calls next to each other. Linux maps code in blocks of 64 KiB, so when they are
 /// scattered, a run holds nearly all of the program in memory. A name that no longer exists is ignored.
 fn order_functions() {
     let names = include_str!("function_order.txt").lines().filter(|line| !line.starts_with('#'));
     let sections: String =
         names.map(|name| format!("*(.text.{name}* .text.unlikely.{name}*)\n")).collect();
-    let script = Path::new(&env::var_os("OUT_DIR").expect("Cargo sets it")).join("order.ld");
+    let folder = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
+    let script = folder.join("order.ld");
     fs::write(
         &script,
         format!("SECTIONS {{ .text.hot : {{\n{sections}}} }} INSERT BEFORE .text;\n"),
     )
     .expect("the build folder is writable");
-    println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    let argument = format!("-T{}", script.display());
+    if can_link_with(&argument, &folder).unwrap_or(false) {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    }
+}
+
+/// Links an empty program in `folder`, since some linkers do not understand the script: mold, gold and Apple's.
+fn can_link_with(argument: &str, folder: &Path) -> Option<bool> {
+    fs::write(folder.join("empty.rs"), "fn main() {}").ok()?;
+    let mut rustc = Command::new(env::var_os("RUSTC")?);
+    rustc
+        .args([
+            "empty.rs",
+            "--target",
+            &env::var("TARGET").ok()?,
+            &format!("-Clink-arg={argument}"),
+        ])
+        .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
+        .args(env::var("CARGO_ENCODED_RUSTFLAGS").ok()?.split_terminator('\x1f'));
+    Some(rustc.current_dir(folder).output().ok()?.status.success())
 }
 
 /// Reads the note that `cargo package` leaves in an archive.

@@ -1,6 +1,7 @@
 """Finds which functions a program calls, with a breakpoint on each. For Linux on x86-64."""
 
 import ctypes
+import errno
 import os
 import signal
 import subprocess
@@ -17,13 +18,17 @@ INSTRUCTION_POINTER = 16 * 8
 ALL_THREADS = 0x40000000
 BREAKPOINT = b"\xcc"
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = [ctypes.c_long] * 4
 _libc.ptrace.restype = ctypes.c_long
 
 
 def ptrace(request: int, thread: int = 0, address: int = 0, data: int = 0) -> int:
-    return int(_libc.ptrace(request, thread, address, data))
+    result = int(_libc.ptrace(request, thread, address, data))
+    error = ctypes.get_errno() if result == -1 else 0
+    # A thread can be killed while it is stopped, as the program exits.
+    require(error in (0, errno.ESRCH), f"ptrace failed: {os.strerror(error)}")
+    return result
 
 
 def called_functions(project: Project, command: list[str | Path], offsets: list[int]) -> set[int]:
