@@ -23,7 +23,7 @@ use crate::text;
 
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;
-/// How long an agent that is slow to exit gets for that, once it has nothing left to do.
+/// The time between SIGTERM and SIGKILL for an agent that is slow to exit, if it has no session.
 const IDLE_EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The notification in which the scripts that we add to an agent report tokens, where the agent's own count is wrong.
@@ -118,9 +118,10 @@ impl AcpClient {
     pub async fn stop(&mut self) {
         let is_idle = self.session.is_none() && !self.connection.is_starting;
         let child = &mut self.connection.child;
-        let _ = match is_idle && self.quirks.is_slow_to_exit {
-            true => child.stop_within(IDLE_EXIT_TIMEOUT).await,
-            false => child.stop().await,
+        let _ = if is_idle && self.quirks.is_slow_to_exit {
+            child.stop_within(IDLE_EXIT_TIMEOUT).await
+        } else {
+            child.stop().await
         };
     }
 

@@ -29,6 +29,9 @@ const MAX_DENIAL_PROMPTS: u32 = 10;
 const MIN_TIME_BEFORE_INTERRUPT: Duration = Duration::from_secs(1);
 /// How often rising spend is recorded.
 const SPEND_INTERVAL: Duration = Duration::from_secs(1);
+/// Every turn ends with this wait, for an update that was sent along with the answer. The timer rounds it up.
+const WAIT_FOR_LATE_UPDATE: Duration = Duration::from_millis(1);
+const WAIT_FOR_MISSING_UPDATE: Duration = Duration::from_millis(250);
 
 pub struct TurnLoop<'t, 'a> {
     pub attempt: &'t mut Attempt<'a>,
@@ -197,7 +200,7 @@ impl<'t> TurnLoop<'t, '_> {
                 && self.agent_pool.agent.price.is_none()
                 && self.client.cost_usd().is_none();
             let is_incomplete = self.client.reply().is_empty() || awaits_cost;
-            let quiet = Duration::from_millis(if is_incomplete { 250 } else { 1 });
+            let quiet = if is_incomplete { WAIT_FOR_MISSING_UPDATE } else { WAIT_FOR_LATE_UPDATE };
             if !matches!(timeout(quiet, self.client.next()).await, Ok(Ok(_))) {
                 return;
             }

@@ -312,13 +312,14 @@ impl Pool {
 
     /// Ends every idle process of this run, waits for them, and releases their workspaces.
     pub async fn close(&mut self) {
-        self.clear_wanted_seats();
-        self.wake_next_run();
-        let close = async |IdleSeat { mut seat, .. }| {
+        async fn close(IdleSeat { mut seat, .. }: IdleSeat) {
             seat.stop_agent().await;
             // The owner of the worktrees removes any that is left, and reports an error then.
             let _ = seat.workspace.release().await;
-        };
+        }
+
+        self.clear_wanted_seats();
+        self.wake_next_run();
         futures_util::future::join_all(self.take_idle().into_iter().map(close)).await;
     }
 
