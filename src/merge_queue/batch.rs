@@ -30,7 +30,9 @@ impl MergeQueue {
         &mut self,
         batch: &'a [MergeCandidate],
     ) -> Result<(), (StepError, CandidateGroup<'a>)> {
-        let mut groups = VecDeque::from([batch.iter().collect::<CandidateGroup>()]);
+        // One gc after another can prune a long stack of commits each time before it is whole.
+        let size = if self.failed_landings > 1 { 1 } else { batch.len().max(1) };
+        let mut groups: VecDeque<_> = batch.chunks(size).map(CandidateGroup::from_iter).collect();
         while let Some(mut group) = groups.pop_front() {
             if let Err(error) = self.land_group(&mut group, &mut groups).await {
                 return Err((

@@ -66,7 +66,7 @@ pub struct MergeQueue {
     pub last_merge_verify: Option<(Oid, bool)>,
     /// The tips of tasks' own branches that have passed all their checks.
     pub passed_tips: HashSet<Oid>,
-    /// How many landings in a row have ended with an error.
+    /// How many landings in a row have ended with an error, since a task last got an outcome.
     pub failed_landings: usize,
     /// The lists of checks that had passed when the present job began.
     pub passed_lists: PassedLists,
@@ -101,8 +101,9 @@ impl MergeQueue {
             Some(_) if self.plan.deliver.per_task => self.land_on_task_branches(batch).await,
             Some(_) => self.land_on_run_branch(batch).await,
         };
-        let failures = std::mem::take(&mut self.failed_landings) + 1;
+        let earlier_failures = std::mem::take(&mut self.failed_landings);
         let Err((error, remaining)) = landing else { return Vec::new() };
+        let failures = if remaining.len() < batch.len() { 1 } else { earlier_failures + 1 };
         // A gc can prune the commits of a landing, which the next one writes again.
         let tries_again = failures < MAX_TRIES_BESIDE_GC && gc.is_some_and(|gc| gc.has_seen_gc());
         self.failed_landings = failures;

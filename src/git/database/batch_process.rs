@@ -27,7 +27,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A git command that is started on the first request, and ended when this is dropped.
 pub(in crate::git) struct BatchProcess {
     git: GitCommand,
-    packed_refs: PathBuf,
+    /// Set if the command reads refs.
+    packed_refs: Option<PathBuf>,
     process: Mutex<Option<RunningGit>>,
 }
 
@@ -46,7 +47,7 @@ struct RunningGit {
 }
 
 impl BatchProcess {
-    pub fn new(git: GitCommand, packed_refs: PathBuf) -> Self {
+    pub fn new(git: GitCommand, packed_refs: Option<PathBuf>) -> Self {
         Self { git, packed_refs, process: Mutex::default() }
     }
 
@@ -72,7 +73,8 @@ impl BatchProcess {
     ) -> Result<Vec<u8>> {
         let name = self.git.name();
         // Git goes on using its copy of `packed-refs` if a new one has the same size and inode, and is of the same second.
-        let refs_packed_at = self.packed_refs.metadata().and_then(|it| it.modified()).ok();
+        let refs_packed_at =
+            self.packed_refs.as_ref().and_then(|file| file.metadata().ok()?.modified().ok());
         let mut process = match idle.take().filter(|it| it.refs_packed_at == refs_packed_at) {
             Some(process) => process,
             None => RunningGit::start(&self.git, refs_packed_at)

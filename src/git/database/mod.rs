@@ -44,17 +44,17 @@ pub(in crate::git) struct ObjectHeader {
 
 impl ObjectDatabase {
     pub fn new(root: &Path, common_dir: &Path) -> Self {
-        let batch_process = |args: &[&str]| {
-            BatchProcess::new(GitCommand::new(root).args(args), common_dir.join("packed-refs"))
-        };
+        let git = |args: &[&str]| GitCommand::new(root).args(args);
+        let with_refs = |git| BatchProcess::new(git, Some(common_dir.join("packed-refs")));
         let writer = |kind| {
-            batch_process(&["hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths"])
+            let args = ["hash-object", "-w", "-t", kind, "--no-filters", "--stdin-paths"];
+            BatchProcess::new(git(&args), None)
         };
         Self {
-            reader: batch_process(&["cat-file", "--batch-command"]),
+            reader: with_refs(git(&["cat-file", "--batch-command"])),
             commit_writer: writer("commit"),
             tree_writer: writer("tree"),
-            ref_writer: batch_process(&["update-ref", "-m", "orchestrate", "--stdin"]),
+            ref_writer: with_refs(git(&["update-ref", "-m", "orchestrate", "--stdin"])),
             temp_dir: common_dir.join("objects"),
             cache: Mutex::default(),
             identity: OnceCell::new(),
