@@ -30,7 +30,7 @@ def memory(bench: Bench) -> list[Figure]:
     work = f"Peak memory of the main process, {TASKS:,} tasks on {SEATS} seats"
     note = (
         f"At most {max(private):.1f} MB of that is its own data. The rest is code, which all our"
-        " processes share, and which the kernel maps in blocks of 64 KiB whether or not it runs."
+        " processes share."
         f" Its supervisors and git processes together held at most {max(helpers):.1f} MB more."
     )
     return [Figure(work, peaks, must=22, aim=15, unit="MB", note=note)]
