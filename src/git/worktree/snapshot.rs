@@ -49,10 +49,13 @@ impl Worktree {
         let index = self.state_file("index");
         let earlier = self.indexed_tree.take();
         self.update_index(&index, &["--force-remove"], &delete).await?;
-        self.update_index(&index, &["--add"], &add).await?;
         // A file that was only touched would otherwise look changed to a check's `git diff-index`.
-        if may_have_stale_times {
+        if !may_have_stale_times {
+            self.update_index(&index, &["--add"], &add).await?;
+        } else if add.is_empty() {
             self.refresh_index().await?;
+        } else {
+            self.update_index(&index, &["--add", "-q", "--refresh"], &add).await?;
         }
         let unstaged = self.unstage_untouched(base).await?;
         let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
