@@ -169,23 +169,23 @@ fn a_key_that_cannot_sign_is_found_before_any_turn() {
 
 #[test]
 fn one_refused_branch_blocks_no_other_and_is_pushed_later() {
-    let plan = "tasks.t = { run = 'touch {{item}}', for_each = ['a', 'bad', 'c'] }\ndeliver.branch = 'fix/{{item}}'";
+    let plan = "tasks.t = { run = 'touch {{item}}', for_each = ['a', 'banned', 'c'] }\ndeliver.branch = 'fix/{{item}}'";
     let project = project(&[PER_TASK, plan]);
-    // Such a hook refuses the whole push that holds the ref.
+    // Such a hook refuses the whole push that holds the ref. It also reads commit ids, so the word must not be hex.
     project.add_origin().beside(
         "origin/hooks/pre-receive",
-        "#!/bin/sh\n! grep -q bad || { echo not that one; exit 1; }",
+        "#!/bin/sh\n! grep -q banned || { echo not that one; exit 1; }",
     );
     project.sh("chmod +x ../origin/hooks/pre-receive");
     let on_remote = || {
         project.git(&["-C", "../origin", "branch", "--list", "--format=%(refname:short)", "fix/*"])
     };
     for _ in 0..2 {
-        project.run(&["--remote", "origin"]).expect(3).says("fix/bad").says("not that one");
+        project.run(&["--remote", "origin"]).expect(3).says("fix/banned").says("not that one");
         assert_eq!(on_remote(), "fix/a\nfix/c");
     }
     // A branch that was merged and deleted there does not come back.
     project.sh("rm ../origin/hooks/pre-receive; git -C ../origin branch -qD fix/a");
     project.orchestrate(&["resume", "r"]).expect(0);
-    assert_eq!(on_remote(), "fix/bad\nfix/c");
+    assert_eq!(on_remote(), "fix/banned\nfix/c");
 }
