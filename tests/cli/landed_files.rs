@@ -224,9 +224,11 @@ fn a_file_that_was_only_touched_is_no_change() {
 }
 
 #[test]
-fn thousands_of_new_files_land() {
-    let command = "mkdir many; cd many; seq -f %060g 3000 | xargs touch";
-    let project = project_with("true", "retries = 0", command);
+fn thousands_of_new_files_land_and_one_that_was_only_touched_is_still_no_change() {
+    let command =
+        "touch -t 200001010000 README.md; mkdir many; cd many; seq -f %060g 3000 | xargs touch";
+    let keys = "retries = 0\nverify = 'git diff-index --quiet HEAD'";
+    let project = project_with("true", keys, command);
     project.run(&[]).expect(0);
     assert_eq!(project.landed_files().len(), 3001);
 }

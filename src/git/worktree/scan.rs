@@ -44,8 +44,7 @@ impl Worktree {
             let folders = IndexFolder::top(&entries).with_descendants();
             let scan = Scan::of_folders(&root, &folders, written, threads).ok()?;
             if let Some(time) = scan.hidden_since {
-                // Git compares the contents of every file that is no older than the index.
-                fs::File::open(index).and_then(|index| index.set_modified(time)).ok()?;
+                make_git_reread_files_since(time, &index).ok()?;
             }
             Some(scan.without_paths_behind_links())
         };
@@ -58,6 +57,11 @@ impl Worktree {
             }
         }
     }
+}
+
+/// Sets the time of `index` back, since git compares the contents of every file that is no older than its index.
+fn make_git_reread_files_since(time: SystemTime, index: &Path) -> io::Result<()> {
+    fs::File::open(index)?.set_modified(time)
 }
 
 impl Scan {

@@ -49,14 +49,7 @@ impl Worktree {
         let index = self.state_file("index");
         let earlier = self.indexed_tree.take();
         self.update_index(&index, &["--force-remove"], &delete).await?;
-        // A file that was only touched would otherwise look changed to a check's `git diff-index`.
-        if !may_have_stale_times {
-            self.update_index(&index, &["--add"], &add).await?;
-        } else if add.is_empty() {
-            self.refresh_index().await?;
-        } else {
-            self.update_index(&index, &["--add", "-q", "--refresh"], &add).await?;
-        }
+        self.add_to_index(&add, may_have_stale_times).await?;
         let unstaged = self.unstage_untouched(base).await?;
         let tree = self.write_tree(earlier, &[add, delete, unstaged].concat()).await?;
         self.indexed_tree.replace(Some(tree.clone()));
@@ -118,6 +111,19 @@ impl Worktree {
         force_remove(&self.state_file("index"))?;
         force_remove(&self.state_file("index.lock"))?;
         self.git(["read-tree", started_from.as_str()]).bytes().await.map(drop)
+    }
+
+    /// Stores `paths` in our index. Unless stale times are refreshed too, a file that was only touched looks changed to a
+    /// check's `git diff-index`.
+    async fn add_to_index(&self, paths: &[PathBuf], may_have_stale_times: bool) -> Result<()> {
+        let index = self.state_file("index");
+        if !may_have_stale_times {
+            return self.update_index(&index, &["--add"], paths).await;
+        }
+        // A refresh looks at every file, so only the last git process does it.
+        let Some(&last) = argument_batches(paths).last() else { return self.refresh_index().await };
+        self.update_index(&index, &["--add"], &paths[..paths.len() - last.len()]).await?;
+        self.update_index(&index, &["--add", "-q", "--refresh"], last).await
     }
 
     async fn update_index(&self, index: &Path, options: &[&str], paths: &[PathBuf]) -> Result<()> {
