@@ -28,6 +28,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -82,12 +83,11 @@ enum WorkspaceContents {
 
 impl WorkspaceFactory {
     pub fn new_workspace(&self, reuse: Reuse) -> Workspace {
-        let temp = self.temp.join(format!("{:06x}", fastrand::u32(..1 << 24)));
         Workspace {
             factory: self.clone(),
             worktree: None,
             commit: None,
-            temp,
+            temp: self.temp.join(next_temp_name()),
             port: Port::reserve(),
             sccache_port: Port::reserve(),
             contents: WorkspaceContents::AgentsWork,
@@ -108,6 +108,12 @@ impl WorkspaceFactory {
             ..self.new_workspace(Reuse::Nothing)
         }
     }
+}
+
+/// The name must be short, and short random names collide. No other process makes folders beside it, so it can count.
+fn next_temp_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    format!("{:06x}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Workspace {
@@ -146,5 +152,18 @@ impl Workspace {
 
     pub fn factory(&self) -> &WorkspaceFactory {
         &self.factory
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_workspaces_get_the_same_temp_folder() {
+        let names: HashSet<_> = (0..50_000).map(|_| next_temp_name()).collect();
+        assert_eq!(names.len(), 50_000);
     }
 }
