@@ -169,6 +169,21 @@ pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     between.and_then(consume).is_some()
 }
 
+/// Removes what differs between outputs that are otherwise alike: the digits of times, counts and ports, and hex words
+/// such as commit ids and addresses.
+pub fn without_numbers(text: &str) -> String {
+    const SHORTEST_HEX_WORD: usize = 6;
+    let is_separator = |it: char| !it.is_alphanumeric();
+    let pieces = text.split_inclusive(is_separator).map(|piece| {
+        let word = piece.trim_end_matches(is_separator);
+        let digits = word.trim_start_matches("0x");
+        let is_hex =
+            digits.len() >= SHORTEST_HEX_WORD && digits.bytes().all(|it| it.is_ascii_hexdigit());
+        if is_hex { &piece[word.len()..] } else { piece }
+    });
+    pieces.flat_map(str::chars).filter(|it| !it.is_ascii_digit()).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -177,6 +192,12 @@ mod tests {
     fn terminal_controls_are_removed() {
         let hostile = "a\x1b[2J\x1b]0;title\x07b\r\x08\u{9b}\u{202e}c\n\td";
         assert_eq!(printable(hostile), "abc\n\td");
+    }
+
+    #[test]
+    fn numbers_and_hex_words_are_removed_and_other_words_stay() {
+        assert_eq!(without_numbers("w-0a1b2c3d/é.rs:12 at 0x7ffe12ab…"), "w-/é.rs: at …");
+        assert_eq!(without_numbers("a bad face, in 3ms"), "a bad face, in ms");
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::event::{Failure, FailureKind};
 use crate::ids::Oid;
 use crate::plan::{Check, KnownFailures, WriteScope};
 use crate::process::StepError;
+use crate::text;
 
 /// The exit status with which a shell says that it found no such program.
 const NOT_FOUND_EXIT_CODE: i32 = 127;
@@ -171,9 +172,8 @@ fn fails_alike(work: &Execution, base: &Execution) -> bool {
     own == of_base || (has_same_errors && failure.kind != FailureKind::Timeout)
 }
 
-/// Times, counts and ports differ from run to run.
 fn lines_without_numbers(output: &str) -> BTreeSet<String> {
-    let lines = output.lines().map(|line| line.replace(|it: char| it.is_ascii_digit(), ""));
+    let lines = output.lines().map(text::without_numbers);
     lines.map(|line| line.trim().to_owned()).filter(|line| !line.is_empty()).collect()
 }
 
@@ -192,6 +192,7 @@ mod tests {
             ("no such target, after 12 ms", "no such target, after 7 ms", true),
             ("error: no crate x", "Compiling y\nerror: no crate x", true),
             ("error: no crate x\nerror: typo", "error: no crate x", false),
+            ("error: 1fa02c9 has no tag", "error: d4b7ee3 has no tag", true),
             ("a is wrong", "b is wrong", false),
         ] {
             assert_eq!(fails_alike(&red(work), &red(base)), is_alike, "{work}");

@@ -11,6 +11,7 @@ use super::task_status::TaskStatus;
 use crate::event::FailureKind;
 use crate::ids::TaskId;
 use crate::process::reports_failure;
+use crate::text::without_numbers;
 
 const MAX_TESTS_NAMED: usize = 30;
 /// Stands for a task's own name, where the failures of two tasks are compared.
@@ -75,10 +76,7 @@ fn own_names(task: &TaskStatus) -> Vec<&str> {
 impl Evidence {
     fn of(own_names: &[&str], message: &str, excerpt: &str, tests: &[String]) -> Self {
         let anonymous = |text: &str| own_names.iter().fold(text.into(), without_word);
-        // Times, counts and line numbers differ between failures that are otherwise alike.
-        let general = |text: &str| -> String {
-            anonymous(text).chars().filter(|it| !it.is_ascii_digit()).collect()
-        };
+        let general = |text: &str| without_numbers(&anonymous(text));
         match excerpt.lines().next().filter(|line| reports_failure(line)) {
             _ if !tests.is_empty() => Self::Tests(tests.iter().map(|it| anonymous(it)).collect()),
             Some(line) => Self::FailureLine(general(line)),
@@ -114,6 +112,7 @@ mod tests {
         let of = |item, excerpt| Evidence::of(&[item], "it failed", excerpt, &[]);
         assert!(of("a", "error: a:12: a name is bad") != of("a", "error: a:12: no such file"));
         assert!(of("a", "error: a:12: bad name") == of("b", "error: b:7: bad name"));
+        assert!(of("a", "error: no w-1fa02c9e/x") == of("b", "error: no w-d4b7ee30/x"));
         assert!(of("a", "took 3s\nno luck") == of("b", "took 41s\nno luck"));
 
         let with_test = |item, test: &str| Evidence::of(&[item], "", "", &[test.into()]);
