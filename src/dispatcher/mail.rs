@@ -75,13 +75,11 @@ impl Dispatcher<'_> {
     }
 
     pub(super) fn send_mail(&mut self, message: Message) -> Result<()> {
-        let suffix = format!("{:06x}", fastrand::u32(..1 << 24));
         let message = Message { task_id: self.journal.dir().id.to_string(), ..message };
         let inbox = message.to.clone();
-        let message = message.stamped(jiff::Timestamp::now(), &suffix);
         self.record([RunEvent::MailPosted {
             inbox,
-            message: Arc::new(message),
+            message: Arc::new(message.stamped_now()),
             voice: MessageAuthority::Mail,
         }
         .into()])

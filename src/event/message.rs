@@ -1,6 +1,8 @@
 //! A mail message in the Babel Tower format, and how events record its authority and its delivery. `mail` reads and
 //! writes messages as lines of inbox files, and the `mail_posted` event stores them.
 
+use std::sync::atomic::{AtomicI64, Ordering};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -111,6 +113,18 @@ impl Message {
         }
     }
 
+    /// Sets the present time, and an id that sorts after those that this process has given before.
+    pub fn stamped_now(self) -> Self {
+        static LATEST: AtomicI64 = AtomicI64::new(0);
+        let now = loop {
+            let now = Timestamp::now();
+            if LATEST.swap(now.as_microsecond(), Ordering::Relaxed) != now.as_microsecond() {
+                break now;
+            }
+        };
+        self.stamped(now, &format!("{:05x}{:x}", now.subsec_microsecond(), fastrand::u8(..16)))
+    }
+
     /// The value of one of the extra fields, if it is a string.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.extra_fields.get(name)?.as_str()
@@ -186,5 +200,16 @@ impl Message {
             )
         }
         .with_field("in_reply_to", self.in_reply_to().map(short))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_of_one_second_sort_in_the_order_of_their_stamps() {
+        let stamp = |_| Message::new("query", "a", "b", "", "").stamped_now().sort_key();
+        assert!((0..100).map(stamp).is_sorted_by(|earlier, later| earlier < later));
     }
 }

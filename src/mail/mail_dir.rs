@@ -5,10 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use rustix::fs::OFlags;
 
 use crate::event::Message;
@@ -100,14 +98,7 @@ impl MailDir {
 impl MailLock {
     /// Gives a message its time and id. Under the lock no two share a microsecond, so none share an id.
     pub fn stamp(&self, message: Message) -> Message {
-        static LATEST: AtomicI64 = AtomicI64::new(0);
-        let now = loop {
-            let now = Timestamp::now();
-            if LATEST.swap(now.as_microsecond(), Ordering::Relaxed) != now.as_microsecond() {
-                break now;
-            }
-        };
-        message.stamped(now, &format!("{:05x}{:x}", now.subsec_microsecond(), fastrand::u8(..16)))
+        message.stamped_now()
     }
 }
 
