@@ -67,14 +67,29 @@ const OUTAGE_PHRASES: [(FailureKind, &[&str]); 3] = [
 
 /// Returns the kind of outage that an error's text describes, if any.
 pub fn classify_outage(text: &str) -> Option<FailureKind> {
-    let words = text::head(text, 8000).split(|letter: char| !letter.is_alphanumeric());
-    let words = format!(
-        " {} ",
-        words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").to_lowercase()
-    );
+    let words = format!(" {} ", words_of(text::head(text, 8000)).join(" ").to_lowercase());
     let matches =
         |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(&format!(" {phrase} ")));
     OUTAGE_PHRASES.iter().find(|(_, phrases)| matches(phrases)).map(|(kind, _)| *kind)
+}
+
+/// Splits `text` into words. A line and column such as `401:12`, or a decimal such as `1.500`, is one word, so that no part of it
+/// is taken for an HTTP status.
+fn words_of(text: &str) -> Vec<&str> {
+    let (mut words, mut start) = (Vec::new(), 0);
+    for (at, separator) in text.match_indices(|it: char| !it.is_alphanumeric()) {
+        let next = at + separator.len();
+        let is_in_number = matches!(separator, ":" | ".")
+            && text[..at].ends_with(char::is_numeric)
+            && text[next..].starts_with(char::is_numeric);
+        if !is_in_number {
+            words.push(&text[start..at]);
+            start = next;
+        }
+    }
+    words.push(&text[start..]);
+    words.retain(|word| !word.is_empty());
+    words
 }
 
 /// Whether a line of non-protocol output is a login prompt. Nobody can answer one through our pipe.
@@ -111,9 +126,9 @@ pub fn classify_start_failure(failure: Failure) -> Failure {
     }
 }
 
-/// Whether a JSON-RPC error blames the MCP servers that the request named.
-pub fn is_about_mcp(error: &Value) -> bool {
-    error.to_string().to_lowercase().contains("mcp")
+/// Whether a JSON-RPC error blames the MCP servers that the request named. The name of its `folder` does not count.
+pub fn is_about_mcp(error: &Value, folder: &str) -> bool {
+    error.to_string().replace(folder, "").to_lowercase().contains("mcp")
 }
 
 /// Converts a JSON-RPC error to a failure. The cause is often only in `data`, so that is read and shown too.
@@ -150,8 +165,18 @@ mod tests {
             (internal(json!({"info": {"http_status_code": 429}})), FailureKind::Quota),
             (internal(json!({"codexErrorInfo": "usageLimitExceeded"})), FailureKind::Quota),
             (internal(json!({"errorKind": "unknown", "request": "a4291"})), FailureKind::Agent),
+            (internal(json!("at run (agent.js:401:12)\nat go (a.js:7:429)")), FailureKind::Agent),
+            (internal(json!("gave up after 1.500 s")), FailureKind::Agent),
+            (internal(json!("HTTP/1.1 503. Try later")), FailureKind::Overload),
         ] {
             assert_eq!(failure_from_rpc_error("session/prompt", &error).kind, kind, "{error}");
         }
+    }
+
+    #[test]
+    fn a_folder_with_mcp_in_its_name_does_not_make_an_error_about_mcp() {
+        let is_about = |message| is_about_mcp(&json!({"message": message}), "/w/mcp-server");
+        assert!(is_about("No MCP servers in /w/mcp-server"));
+        assert!(!is_about("Cannot read /w/mcp-server/settings.json"));
     }
 }

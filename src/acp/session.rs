@@ -156,9 +156,10 @@ impl AcpClient {
                 self.initialize_response["agentCapabilities"]["mcpCapabilities"]["http"] == true;
             request["mcpServers"] = json!(setup.mcp_servers(speaks_http)?);
             let answer = self.call_with_login(method, &request, setup).await?;
+            let folder = request["cwd"].as_str().unwrap_or_default();
             // The servers that the user has named are not dropped silently.
             self.refuses_mcp = setup.agent.mcp.is_empty()
-                && answer.as_ref().is_err_and(classify_errors::is_about_mcp);
+                && answer.as_ref().is_err_and(|error| classify_errors::is_about_mcp(error, folder));
             if !self.refuses_mcp {
                 return Ok(answer);
             }
