@@ -221,7 +221,7 @@ fn a_full_stderr_blocks_nothing_and_its_end_explains_a_death() {
     );
     project.run(&[]).expect(1).says("last words");
     let error = project.task("a")["error"].to_string();
-    assert!(error.len() < 20_000 && error.contains('7'), "{error}");
+    assert!(error.len() < 20_000 && error.contains("exit status 7"), "{error}");
 }
 
 #[test]

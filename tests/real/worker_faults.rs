@@ -20,11 +20,12 @@ fn a_server_that_cannot_serve_is_an_error_that_says_why() {
         "jetstream { store_dir: store }\nauthorization { user: ci, password: 'right p@ss' }",
     );
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut gone = Cluster::new();
-    gone.kill_server();
+    // It is bound but does not listen, so it refuses connections and no other test gets its port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     plain.plan(&far("a", ""));
     for (url, reason) in [
-        (gone.url.clone(), "cannot join NATS"),
+        (format!("nats://{}", closed.local_addr().unwrap()), "cannot join NATS"),
         (format!("nats://{}", silent.local_addr().unwrap()), "cannot join NATS"),
         ("nats://a b".into(), "a URL reads"),
         (plain.url.clone(), "no JetStream"),
