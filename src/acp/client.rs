@@ -23,7 +23,7 @@ use crate::text;
 
 /// Requests beyond this many unanswered ones are refused.
 const MAX_OPEN_REQUESTS: usize = 64;
-/// The time between SIGTERM and SIGKILL for an agent that is slow to exit, if it has no session.
+/// How long an idle agent that is slow to exit has before SIGKILL.
 const IDLE_EXIT_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The notification in which the scripts that we add to an agent report tokens, where the agent's own count is wrong.

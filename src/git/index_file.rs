@@ -5,15 +5,28 @@ use std::fs::Metadata;
 use std::iter;
 use std::os::unix::fs::MetadataExt;
 
-/// An entry starts with ten numbers of four bytes each: see [`IndexEntry::describes`].
+/// An entry starts with ten numbers of four bytes each: see [`StatField`].
 const STAT_BYTES: usize = 40;
-const CTIME_FIELD: usize = 0;
-const MODE_FIELD: usize = 6;
 const STAGE_AND_EXTENDED_BITS: u8 = 0x70;
 
 const FILE_MODE: u32 = 0o100644;
 const EXECUTABLE_MODE: u32 = 0o100755;
 const LINK_MODE: u32 = 0o120000;
+
+/// The place of each number at the start of an entry. Git keeps the low 32 bits of each.
+/// The fifth is the device, which git does not compare, since a network file system may renumber it.
+#[derive(Clone, Copy)]
+enum StatField {
+    CtimeSeconds,
+    CtimeNanoseconds,
+    MtimeSeconds,
+    MtimeNanoseconds,
+    Inode = 5,
+    Mode,
+    Owner,
+    Group,
+    Size,
+}
 
 /// A file, link or submodule in an index.
 pub(super) struct IndexEntry<'a> {
@@ -56,41 +69,46 @@ pub(super) fn parse(index: &[u8], hash_length: usize) -> Option<Vec<IndexEntry<'
 
 impl IndexEntry<'_> {
     pub fn mode(&self) -> u32 {
-        self.field(MODE_FIELD)
+        self.field(StatField::Mode)
     }
 
-    /// Whether `file` is a file or link that has the times, inode, mode, owner and size that git noted.
-    pub fn describes(&self, file: &Metadata) -> bool {
-        let mode = match file.file_type() {
-            kind if kind.is_symlink() => LINK_MODE,
-            kind if !kind.is_file() => return false,
-            _ if file.mode() & 0o100 == 0 => FILE_MODE,
-            _ => EXECUTABLE_MODE,
-        };
-        // Git keeps the low 32 bits of each. It leaves out the device, which a network file system may renumber.
-        let fields = [
-            Some(file.ctime() as u32),
-            Some(file.ctime_nsec() as u32),
-            Some(file.mtime() as u32),
-            Some(file.mtime_nsec() as u32),
-            None,
-            Some(file.ino() as u32),
-            Some(mode),
-            Some(file.uid()),
-            Some(file.gid()),
-            Some(file.size() as u32),
-        ];
-        fields.iter().enumerate().all(|(at, value)| value.is_none_or(|it| it == self.field(at)))
+    /// Whether `file` is a file or link that has the entry's mode.
+    pub fn has_mode_of(&self, file: &Metadata) -> bool {
+        self.mode()
+            == match file.file_type() {
+                kind if kind.is_symlink() => LINK_MODE,
+                kind if !kind.is_file() => return false,
+                _ if file.mode() & 0o100 == 0 => FILE_MODE,
+                _ => EXECUTABLE_MODE,
+            }
     }
 
-    /// Whether `file` has last changed in the same second as when git noted it. Git counts whole seconds, so it cannot
-    /// tell that from no change.
-    pub fn has_same_second(&self, file: &Metadata) -> bool {
-        self.field(CTIME_FIELD) == file.ctime() as u32
+    /// Whether `file` has the inode, owner and size that git noted, and the same times in whole seconds. Apart from the mode,
+    /// git compares no more than that.
+    pub fn has_coarse_stat_of(&self, file: &Metadata) -> bool {
+        self.has([
+            (StatField::CtimeSeconds, file.ctime() as u32),
+            (StatField::MtimeSeconds, file.mtime() as u32),
+            (StatField::Inode, file.ino() as u32),
+            (StatField::Owner, file.uid()),
+            (StatField::Group, file.gid()),
+            (StatField::Size, file.size() as u32),
+        ])
     }
 
-    fn field(&self, at: usize) -> u32 {
-        u32::from_be_bytes(self.stat.as_chunks().0[at])
+    pub fn has_nanoseconds_of(&self, file: &Metadata) -> bool {
+        self.has([
+            (StatField::CtimeNanoseconds, file.ctime_nsec() as u32),
+            (StatField::MtimeNanoseconds, file.mtime_nsec() as u32),
+        ])
+    }
+
+    fn has(&self, values: impl IntoIterator<Item = (StatField, u32)>) -> bool {
+        values.into_iter().all(|(field, value)| self.field(field) == value)
+    }
+
+    fn field(&self, field: StatField) -> u32 {
+        u32::from_be_bytes(self.stat.as_chunks().0[field as usize])
     }
 }
 

@@ -91,6 +91,8 @@ impl Workspace {
         outcome?;
         // The setup may have installed a git filter.
         worktree.update_needs_supervisor().await?;
+        // Otherwise a reset would write anew each tracked file whose times, mode or hard links have changed.
+        worktree.refresh_index().await?;
         if let Some((record, reuse)) = record.zip(reuse) {
             self.adopt_setup_record(reuse, record.into());
         }

@@ -53,14 +53,66 @@ fn an_edit_that_keeps_a_files_size_and_time_lands_with_its_own_task() {
 
 #[test]
 fn what_setup_does_to_the_metadata_of_a_tracked_file_stays() {
+    for more in ["true", "echo edited >> other"] {
+        let project = Project::new();
+        project.commit("other", "").plan(&format!(
+            "[workspace]\nreuse = false
+            setup = 'chmod 600 README.md; touch -t 202001010000 README.md; {more}'
+            [tasks.t]\nrun = 'touch new'
+            verify = 'find README.md -perm 600 -mtime +1 | grep README'"
+        ));
+        project.run(&[]).expect(0);
+    }
+}
+
+#[test]
+fn a_file_from_1970_hides_no_edit() {
     let project = Project::new();
-    project.plan(
-        "[workspace]\nreuse = false
-        setup = 'chmod 600 README.md; touch -t 202001010000 README.md'
-        [tasks.t]\nrun = 'touch new'
-        verify = 'find README.md -perm 600 -mtime +1 | grep README'",
-    );
-    project.run(&[]).expect(0);
+    let edit = |n: usize| {
+        let needs = if n == 0 { "[]".into() } else { format!("'t{}'", n - 1) };
+        let command = format!("echo {n} | tee a >b; touch -d 1970-01-01T00:00:00Z b");
+        format!("[tasks.t{n}]\nrun = '{command}'\nneeds = {needs}\n")
+    };
+    project.plan(&(0..5).map(edit).collect::<String>()).run(&["-j1"]).expect(0);
+    let changed = project.git(&["log", "--format=", "--name-only", "main..orchestrate/r"]);
+    assert_eq!(changed, ["a\nb"; 5].join("\n"));
+}
+
+#[test]
+fn what_a_killed_check_did_to_tracked_files_is_not_the_next_tasks_work() {
+    for mess in ["echo y > d/a; touch -t 202001010000 d/a", "mv d $TMPDIR; ln -s $TMPDIR/d d"] {
+        let project = Project::new();
+        project.commit("d/a", "x\n").plan(&format!(
+            "[tasks.a]\nrun = 'touch -t 202001010000 d/a; touch n'\nretries = 0
+            verify = 'test -e n || exit 0; {mess}; kill -9 $$'
+            [tasks.b]\nrun = 'cp d/a seen'"
+        ));
+        project.run(&["-j1"]).expect(1);
+        assert_eq!(
+            project.git(&["diff", "--name-only", "main", "orchestrate/r"]),
+            "seen",
+            "{mess}"
+        );
+        assert_eq!(project.landed("seen"), "x", "{mess}");
+    }
+}
+
+#[test]
+fn a_tracked_folder_that_setup_or_a_check_replaces_loses_no_file() {
+    let link = "'mkdir -p out; rm -rf out/d; mv d out; ln -s out/d d'";
+    for (keys, code) in [
+        (format!("workspace.setup = {link}"), 0),
+        ("workspace.setup = 'rm -r d; touch d'".into(), 0),
+        (format!("tasks.a.verify = {link}"), 1),
+    ] {
+        let project = Project::new();
+        project.commit("d/a", "x\n").commit(".gitignore", "out/\n").plan(&format!(
+            "{keys}\ntasks.a.run = 'touch a'\ntasks.a.retries = 0
+            tasks.b.run = 'echo y > d/b'\ntasks.b.verify = 'test -e d/b'"
+        ));
+        project.run(&["-j1"]).expect(code);
+        assert_eq!([project.landed("d/a"), project.landed("d/b")], ["x", "y"], "{keys}");
+    }
 }
 
 #[cfg(target_os = "linux")]

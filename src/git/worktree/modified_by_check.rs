@@ -8,8 +8,12 @@ use crate::ids::Oid;
 impl Worktree {
     /// The tree of the tracked files as they are now, if they differ from `commit`, which was checked out.
     pub async fn modified_tree(&self, commit: &Oid) -> Result<Option<Oid>> {
-        let is_untouched = self.scan().await.is_some_and(|scan| scan.touched.is_empty());
-        if is_untouched || self.git(["ls-files", "--modified"]).bytes().await?.is_empty() {
+        let is_modified = match self.scan(commit.byte_length()).await? {
+            Some(scan) if scan.touched.is_empty() => false,
+            Some(scan) if !scan.linked_folders.is_empty() => true,
+            _ => !self.git(["ls-files", "--modified"]).bytes().await?.is_empty(),
+        };
+        if !is_modified {
             return Ok(None);
         }
         self.indexed_tree.take();

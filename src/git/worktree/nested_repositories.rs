@@ -72,7 +72,7 @@ impl Worktree {
     ) -> Result<WorktreeStatus> {
         let mut copies = PathSet::default();
         loop {
-            let mut status = self.status().await?;
+            let mut status = self.status(base.byte_length()).await?;
             let is_repository = |path: &&PathBuf| {
                 ancestors_top_down(path).all(|part| !self.path.join(part).is_symlink())
                     && self.path.join(path).join(".git").symlink_metadata().is_ok()

@@ -54,7 +54,10 @@ impl Worktree {
 
     /// Records the `files` that `setup` made in a checkout of `commit`.
     pub async fn mark_setup_files(&self, files: &PathSet, commit: &Oid) -> Result<()> {
-        let mut files = self.mark_provisioned(files, commit).await?;
+        // The next reset puts back a tracked folder that a file has replaced, and new files in that folder must land.
+        let tracked = self.tracked_files().await?;
+        let files = files.iter().filter(|file| !tracked.has_any_in(file)).cloned().collect();
+        let mut files = self.mark_provisioned(&files, commit).await?;
         files.truncate(MAX_MARKED_SETUP_FILES);
         self.add_marks(
             files.iter().filter_map(|file| FileMark::of_setup_file(&self.path.join(file))),

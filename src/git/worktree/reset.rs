@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::Worktree;
+use super::scan::Scan;
 use crate::git::copy_index::copy_index;
 use crate::git::paths::{PathSet, path_from};
 use crate::git::{force_remove, nul_separated};
@@ -29,11 +30,18 @@ impl Worktree {
     /// provisioned, or left out of the current task's snapshot.
     pub async fn check_out(&self, commit: &Oid) -> Result<()> {
         let tree = self.database.tree_of(commit).await?;
+        let is_indexed = self.indexed_tree.take().as_ref() == Some(&tree);
+        // Without the scan, a reset would leave an edit that git cannot see, or a link in place of a folder.
+        let scan = self.scan(commit.byte_length()).await?;
+        for link in scan.iter().flat_map(|scan| scan.linked_folders.iter()) {
+            self.remove_path(link)?;
+        }
         // In a chain of tasks the files are usually right already, which is quick to confirm.
-        let is_indexed = self.indexed_tree.borrow().as_ref() == Some(&tree);
-        let unmodified = if is_indexed { self.untracked_if_unmodified().await } else { Ok(None) };
-        self.indexed_tree.take();
-        let untracked = match unmodified? {
+        let unmodified = match scan {
+            Some(scan) if is_indexed => self.untracked_if_unmodified(scan).await?,
+            _ => None,
+        };
+        let untracked = match unmodified {
             Some(untracked) => untracked,
             None => {
                 self.git(["read-tree", "--reset", "-u", commit.as_str()]).bytes().await?;
@@ -50,13 +58,9 @@ impl Worktree {
 
     /// Lists all that is untracked, with a folder in place of its files. Returns `None` if a tracked file differs from
     /// our index.
-    async fn untracked_if_unmodified(&self) -> Result<Option<PathSet>> {
-        if let Some(scan) = self.scan().await.filter(|scan| scan.touched.is_empty()) {
+    async fn untracked_if_unmodified(&self, scan: Scan) -> Result<Option<PathSet>> {
+        if scan.touched.is_empty() {
             return Ok(Some(scan.untracked));
-        }
-        // If both the index and the files were deleted, git would list nothing, as for an unmodified worktree.
-        if !self.state_file("index").exists() {
-            return Ok(None);
         }
         // Unlike a reset, this leaves a file that was only touched as it is, with its mode and its hard links.
         let git = self.case_sensitive_git([

@@ -8,12 +8,13 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::SystemTime;
 use std::{fs, io, thread};
+
+use anyhow::Result;
 
 use super::Worktree;
 use super::turn_files::{FileTime, changed_at};
-use crate::git::index_file::{self, IndexChild, IndexFolder};
+use crate::git::index_file::{self, IndexChild, IndexEntry, IndexFolder};
 use crate::git::paths::{PathSet, path_from};
 
 /// Each thread gets about a thousand files or more. For fewer, starting it takes longer than it saves.
@@ -26,15 +27,36 @@ pub(super) struct Scan {
     pub touched: PathSet,
     /// All that is not tracked, ignored or not, with a folder in place of its files.
     pub untracked: PathSet,
-    /// The oldest time of modification among the touched files that git would take for untouched.
-    hidden_since: Option<SystemTime>,
+    /// The tracked folders that a link has replaced. Some git commands follow it, and find the files unchanged.
+    pub linked_folders: PathSet,
+    /// The entries of the touched files that git would take for untouched, as input for `update-index -z --index-info`.
+    hidden_entries: Vec<u8>,
+}
+
+/// What a tracked file's metadata says about it.
+#[derive(PartialEq)]
+enum FileState {
+    Untouched,
+    Touched,
+    /// It is touched, but within the second that git has noted.
+    HiddenFromGit,
 }
 
 impl Worktree {
-    /// Returns `None` if only git can tell: we do not know the index, or cannot read it or a folder.
-    /// After a scan, git too notices every file that is touched.
-    pub(super) async fn scan(&self) -> Option<Scan> {
-        let hash_length = self.indexed_tree.borrow().as_ref()?.byte_length();
+    /// Scans the files, and corrects our index where git would miss that a file is touched. `hash_length` is that of the
+    /// repository's ids, in bytes. Returns `None` if only git can tell, since we cannot read the index or a folder.
+    pub(super) async fn scan(&self, hash_length: usize) -> Result<Option<Scan>> {
+        let scan = self.compare_with_index(hash_length).await;
+        if let Some(scan) = scan.as_ref().filter(|scan| !scan.hidden_entries.is_empty()) {
+            // This drops the entries' metadata. The refresh then compares their contents, and notes it anew if they are the same.
+            let git = self.case_sensitive_git(["update-index", "-z", "--index-info"]);
+            git.input(scan.hidden_entries.as_slice()).bytes().await?;
+            self.refresh_index().await?;
+        }
+        Ok(scan)
+    }
+
+    async fn compare_with_index(&self, hash_length: usize) -> Option<Scan> {
         let (root, index) = (self.path.clone(), self.state_file("index"));
         let metadata = index.metadata().ok()?;
         let written = (metadata.mtime(), metadata.mtime_nsec());
@@ -43,9 +65,6 @@ impl Worktree {
             let entries = index_file::parse(&contents, hash_length)?;
             let folders = IndexFolder::top(&entries).with_descendants();
             let scan = Scan::of_folders(&root, &folders, written, threads).ok()?;
-            if let Some(time) = scan.hidden_since {
-                make_git_reread_files_since(time, &index).ok()?;
-            }
             Some(scan.without_paths_behind_links())
         };
         match usize::try_from(metadata.len() / INDEX_BYTES_PER_THREAD).ok()? {
@@ -59,9 +78,20 @@ impl Worktree {
     }
 }
 
-/// Sets the time of `index` back, since git compares the contents of every file that is no older than its index.
-fn make_git_reread_files_since(time: SystemTime, index: &Path) -> io::Result<()> {
-    fs::File::open(index)?.set_modified(time)
+impl FileState {
+    /// Compares `file` with its `entry` in an index that was `written` at that time.
+    fn of(file: &fs::Metadata, entry: &IndexEntry, written: FileTime) -> Self {
+        if file.is_dir() || !entry.has_coarse_stat_of(file) {
+            Self::Touched
+        } else if entry.has_nanoseconds_of(file) && changed_at(file) < written {
+            if entry.has_mode_of(file) { Self::Untouched } else { Self::Touched }
+        } else if file.mtime() < written.0 {
+            Self::HiddenFromGit
+        } else {
+            // Git compares the contents of a file that is no older than the index.
+            Self::Touched
+        }
+    }
 }
 
 impl Scan {
@@ -85,7 +115,8 @@ impl Scan {
                 let other = other.join().expect("a scan does not panic")?;
                 all.touched.extend(other.touched.iter().cloned());
                 all.untracked.extend(other.untracked.iter().cloned());
-                all.note_hidden(other.hidden_since);
+                all.linked_folders.extend(other.linked_folders.iter().cloned());
+                all.hidden_entries.extend(other.hidden_entries);
             }
             Ok(all)
         })
@@ -113,14 +144,17 @@ impl Scan {
             let found = found?;
             let name = found.file_name();
             let is_untouched = match unseen.remove(name.as_bytes()) {
-                Some(IndexChild::Folder(_)) => found.file_type()?.is_dir(),
+                Some(IndexChild::Folder(_)) => {
+                    let kind = found.file_type()?;
+                    self.linked_folders.extend(kind.is_symlink().then(|| path.join(&name)));
+                    kind.is_dir()
+                }
                 Some(IndexChild::Entry(entry)) => {
-                    let file = found.metadata()?;
-                    let is_untouched = entry.describes(&file) && changed_at(&file) < written;
-                    if !is_untouched && entry.has_same_second(&file) && file.mtime() < written.0 {
-                        self.note_hidden(file.modified().ok());
+                    let state = FileState::of(&found.metadata()?, entry, written);
+                    if state == FileState::HiddenFromGit {
+                        self.note_hidden(entry);
                     }
-                    is_untouched
+                    state == FileState::Untouched
                 }
                 None => {
                     self.untracked.extend((name != ".git").then(|| path.join(name)));
@@ -133,14 +167,20 @@ impl Scan {
         Ok(())
     }
 
-    fn note_hidden(&mut self, modified: Option<SystemTime>) {
-        self.hidden_since = self.hidden_since.into_iter().chain(modified).min();
+    fn note_hidden(&mut self, entry: &IndexEntry) {
+        let start = format!("{:o} {}\t", entry.mode(), hex::encode(entry.hash));
+        self.hidden_entries.extend([start.as_bytes(), entry.path, b"\0"].concat());
     }
 
     /// Drops what was found through a link that has replaced a tracked folder, since it is not in the worktree.
     fn without_paths_behind_links(self) -> Self {
         let is_behind = |path: &Path| path.parent().is_some_and(|it| self.touched.covers(it));
         let kept = |paths: &PathSet| paths.iter().filter(|it| !is_behind(it)).cloned().collect();
-        Self { touched: kept(&self.touched), untracked: kept(&self.untracked), ..self }
+        Self {
+            touched: kept(&self.touched),
+            untracked: kept(&self.untracked),
+            linked_folders: kept(&self.linked_folders),
+            ..self
+        }
     }
 }

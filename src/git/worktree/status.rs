@@ -25,9 +25,10 @@ pub(super) struct WorktreeStatus {
 }
 
 impl Worktree {
-    pub(super) async fn status(&self) -> Result<WorktreeStatus> {
+    pub(super) async fn status(&self, hash_length: usize) -> Result<WorktreeStatus> {
         // Outside a turn, git must also read back what it has just written: see `ensure_round_trips`.
-        let scan = if self.turn_started.get().is_some() { self.scan().await } else { None };
+        let scan =
+            if self.turn_started.get().is_some() { self.scan(hash_length).await? } else { None };
         let Some(scan) = scan else { return self.status_of(&[]).await };
         let paths: Vec<_> = scan.touched.iter().chain(scan.untracked.iter()).cloned().collect();
         if paths.is_empty() {

@@ -1,4 +1,4 @@
-//! Tests that a scan misses nothing that git finds when it looks at every file.
+//! Tests that a scan misses nothing that git finds when it reads every file.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -6,11 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 
+use super::scan::Scan;
 use super::status::WorktreeStatus;
 use super::*;
 
 /// `out` and `x.log` are ignored. The others sort differently as files and as folders, or look like patterns.
 const NAMES: [&str; 7] = ["a", "a.b", "a0", "[a]*", ":é", "out", "x.log"];
+const SHA1_BYTES: usize = 20;
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn random_path(root: &Path, rng: &mut Rng) -> PathBuf {
@@ -66,6 +68,10 @@ async fn worktree_with(files: usize) -> (tempfile::TempDir, Worktree, Oid) {
     (folder, worktree, first)
 }
 
+async fn scan_of(worktree: &Worktree) -> Scan {
+    worktree.scan(SHA1_BYTES).await.unwrap().unwrap()
+}
+
 fn date_index(worktree: &Worktree, written: SystemTime) {
     File::open(worktree.state_file("index")).unwrap().set_modified(written).unwrap();
 }
@@ -86,9 +92,12 @@ async fn the_status_after_a_scan_is_that_of_the_whole_worktree() {
         }
 
         let ignoring_times = |it| WorktreeStatus { may_have_stale_times: false, ..it };
-        let status = ignoring_times(worktree.status().await.unwrap());
+        let status = ignoring_times(worktree.status(SHA1_BYTES).await.unwrap());
+        let scan = scan_of(&worktree).await;
+        // With no metadata in the index, git compares the contents of every file.
+        let tree = worktree.git(["write-tree"]).oid().await.unwrap();
+        worktree.git(["read-tree", tree.as_str()]).bytes().await.unwrap();
         assert_eq!(status, ignoring_times(worktree.status_of(&[]).await.unwrap()), "seed {seed}");
-        let Some(scan) = worktree.scan().await else { continue };
         trusted += tracked.iter().filter(|path| !scan.touched.covers(path)).count();
         if scan.touched.is_empty() {
             let listed = worktree.untracked_entries().await.unwrap();
@@ -103,9 +112,21 @@ async fn the_status_after_a_scan_is_that_of_the_whole_worktree() {
 async fn a_file_that_is_no_older_than_the_index_is_not_trusted() {
     let (_folder, worktree, _) = worktree_with(3).await;
     date_index(&worktree, SystemTime::now() + MINUTE);
-    assert!(worktree.scan().await.unwrap().touched.is_empty());
+    assert!(scan_of(&worktree).await.touched.is_empty());
     date_index(&worktree, SystemTime::now() - MINUTE);
-    assert_eq!(worktree.scan().await.unwrap().touched.iter().count(), 4);
+    assert_eq!(scan_of(&worktree).await.touched.iter().count(), 4);
+}
+
+#[tokio::test]
+async fn a_submodule_does_not_make_git_read_other_files_again() {
+    let (_folder, worktree, first) = worktree_with(3).await;
+    let add = worktree.git(["update-index", "--add", "--cacheinfo", "160000", first.as_str(), "m"]);
+    add.bytes().await.unwrap();
+    worktree.git(["checkout-index", "--index", "m"]).bytes().await.unwrap();
+    date_index(&worktree, SystemTime::now() + MINUTE);
+    for _ in 0..2 {
+        assert_eq!(scan_of(&worktree).await.touched.to_bytes(), b"m\0");
+    }
 }
 
 #[tokio::test]
@@ -117,7 +138,7 @@ async fn threads_that_share_a_large_worktree_leave_no_folder_out() {
     for path in edited.iter().chain(added.iter()) {
         fs::write(worktree.path().join(path), "longer").unwrap();
     }
-    let scan = worktree.scan().await.unwrap();
+    let scan = scan_of(&worktree).await;
     assert_eq!(scan.touched.to_bytes(), edited.to_bytes());
     assert_eq!(scan.untracked.to_bytes(), added.to_bytes());
 }

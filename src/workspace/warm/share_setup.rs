@@ -147,7 +147,6 @@ impl Workspace {
     ) -> Result<Option<SetupRecord>> {
         let SetupRecorder { before, reads, programs } = recorder;
         let inputs = spawn_blocking(|| reads.finish()).await?;
-        self.worktree().refresh_index().await?;
         let read = Vec::from_iter(inputs.read_files().map(|file| self.path().join(file)));
         if programs != self.installed_programs()
             || scripts_forbid_reuse(&self.setup_commands, &read)
