@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 
@@ -29,11 +29,12 @@ fn change(root: &Path, existing: &[PathBuf], rng: &mut Rng) -> io::Result<()> {
     }
     fs::create_dir_all(new.parent().unwrap())?;
     match rng.usize(..13) {
-        0..=2 => fs::write(new, rng.u8(..10).to_string()),
+        0 => fs::write(new, rng.u8(..10).to_string()),
+        1 | 2 => fs::write(&new, "0").and_then(|()| File::open(new)?.set_modified(UNIX_EPOCH)),
         3 => fs::write(old, rng.u8(..10).to_string()),
         4 => {
             let before = old.metadata()?.modified()?;
-            fs::write(&old, "z")?;
+            fs::write(&old, rng.u8(..10).to_string())?;
             File::open(old)?.set_modified(before)
         }
         5 => File::open(old)?.set_modified(SystemTime::now() - MINUTE),
