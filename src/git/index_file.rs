@@ -74,13 +74,13 @@ impl IndexEntry<'_> {
 
     /// Whether `file` is a file or link that has the entry's mode.
     pub fn has_mode_of(&self, file: &Metadata) -> bool {
-        self.mode()
-            == match file.file_type() {
-                kind if kind.is_symlink() => LINK_MODE,
-                kind if !kind.is_file() => return false,
-                _ if file.mode() & 0o100 == 0 => FILE_MODE,
-                _ => EXECUTABLE_MODE,
-            }
+        let mode = match file.file_type() {
+            kind if kind.is_symlink() => LINK_MODE,
+            kind if !kind.is_file() => return false,
+            _ if file.mode() & 0o100 == 0 => FILE_MODE,
+            _ => EXECUTABLE_MODE,
+        };
+        self.mode() == mode
     }
 
     /// Whether `file` has the inode, owner and size that git noted, and the same times in whole seconds. Apart from the mode,
