@@ -141,7 +141,7 @@ pub fn enter_dir(launch: &mut LaunchSpec, dir: Option<&str>) -> Result<(), Failu
 }
 
 /// Removes the worktree's own paths from `output`, so that outputs from different worktrees can be compared.
-/// Paths in the temp folder are removed whole, because their names are random.
+/// Paths in the temp folder are removed whole, because programs give them random names.
 fn without_own_paths(output: &str, root: &Path, temp: &Path) -> String {
     let output = output.replace(&*root.to_string_lossy(), "");
     let mut pieces = output.split(&*temp.to_string_lossy()).collect::<Vec<_>>().into_iter();

@@ -160,6 +160,7 @@ impl GitCommand {
 
     async fn output(self) -> Result<Output> {
         if self.supervised {
+            assert!(self.input.is_none(), "a supervised command takes no input");
             self.trace();
             let (mut child, stdout, stderr) = self.launch.spawn_without_input()?;
             let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;

@@ -83,18 +83,18 @@ pub fn ancestors_top_down(path: &Path) -> impl Iterator<Item = &Path> {
     parts.into_iter().rev()
 }
 
-/// Splits `paths` so that each part fits on one command line.
-pub fn argument_batches(mut paths: &[PathBuf]) -> Vec<&[PathBuf]> {
+/// Splits `arguments` so that each part fits on one command line.
+pub fn argument_batches<T: AsRef<OsStr>>(mut arguments: &[T]) -> Vec<&[T]> {
     let mut batches = Vec::new();
-    while !paths.is_empty() {
+    while !arguments.is_empty() {
         let mut bytes = 0;
-        let fitting = paths.iter().take_while(|path| {
-            bytes += path.as_os_str().len() + 1 + size_of::<usize>();
+        let fitting = arguments.iter().take_while(|argument| {
+            bytes += argument.as_ref().len() + 1 + size_of::<usize>();
             bytes <= MAX_ARGUMENT_BYTES
         });
-        let (batch, rest) = paths.split_at(fitting.count().max(1));
+        let (batch, rest) = arguments.split_at(fitting.count().max(1));
         batches.push(batch);
-        paths = rest;
+        arguments = rest;
     }
     batches
 }

@@ -33,7 +33,12 @@ fn one_more_task_in_a_chain_takes_two_git_processes() {
 
 #[test]
 fn an_edit_that_keeps_a_files_size_and_time_lands_with_its_own_task() {
-    for setting in ["core.trustctime=true", "core.trustctime=false", "feature.manyFiles=true"] {
+    for setting in [
+        "core.trustctime=true",
+        "core.trustctime=false",
+        "feature.manyFiles=true",
+        "filter.unused.clean=cat",
+    ] {
         let project = Project::new();
         let (key, value) = setting.split_once('=').unwrap();
         project.git(&["config", key, value]);
@@ -99,20 +104,33 @@ fn what_a_killed_check_did_to_tracked_files_is_not_the_next_tasks_work() {
 
 #[test]
 fn a_tracked_folder_that_setup_or_a_check_replaces_loses_no_file() {
-    let link = "'mkdir -p out; rm -rf out/d; mv d out; ln -s out/d d'";
-    for (keys, code) in [
-        (format!("workspace.setup = {link}"), 0),
-        ("workspace.setup = 'rm -r d; touch d'".into(), 0),
-        (format!("tasks.a.verify = {link}"), 1),
+    let link = "mkdir -p out; rm -rf out/d; mv d out; ln -s out/d d";
+    for keys in [
+        format!("workspace.setup = '{link}'"),
+        format!("workspace.setup = '{link}; rm -r e; ln -s e e'"),
+        "workspace.setup = 'rm -r d; touch d'".into(),
+        format!("tasks.a.verify = 'test -L d || {{ {link}; }}'"),
+        "tasks.a.verify = 'rm -r d; ln -s $TMPDIR d; echo formatted > README.md'".into(),
     ] {
         let project = Project::new();
-        project.commit("d/a", "x\n").commit(".gitignore", "out/\n").plan(&format!(
-            "{keys}\ntasks.a.run = 'touch a'\ntasks.a.retries = 0
-            tasks.b.run = 'echo y > d/b'\ntasks.b.verify = 'test -e d/b'"
+        project.commit("d/a", "x\n").commit("e/a", "").commit(".gitignore", "out/\n");
+        project.plan(&format!(
+            "{keys}\ntasks.a.run = 'touch a'\ntasks.a.retries = 0\ntasks.b.run = 'echo y > d/b'"
         ));
-        project.run(&["-j1"]).expect(code);
+        project.run(&["-j1"]).expect(0);
         assert_eq!([project.landed("d/a"), project.landed("d/b")], ["x", "y"], "{keys}");
     }
+}
+
+#[test]
+fn a_task_lands_a_file_in_a_folder_that_setup_had_made_in_place_of_a_tracked_file() {
+    let project = Project::new();
+    project.commit("a", "").plan(
+        "workspace.setup = 'test -d a || { rm a; mkdir a; echo setup > a/x; }'
+        tasks.t.run = 'rm a; mkdir a; echo task > a/x'",
+    );
+    project.run(&[]).expect(0);
+    assert_eq!(project.landed("a/x"), "task");
 }
 
 #[cfg(target_os = "linux")]

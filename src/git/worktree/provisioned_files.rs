@@ -54,9 +54,10 @@ impl Worktree {
 
     /// Records the `files` that `setup` made in a checkout of `commit`.
     pub async fn mark_setup_files(&self, files: &PathSet, commit: &Oid) -> Result<()> {
-        // The next reset puts back a tracked folder that a file has replaced, and new files in that folder must land.
+        // The next reset removes what has replaced a tracked file or folder. What a task later puts there must land.
         let tracked = self.tracked_files().await?;
-        let files = files.iter().filter(|file| !tracked.has_any_in(file)).cloned().collect();
+        let stays = |file: &&PathBuf| !tracked.has_any_in(file) && !tracked.covers(file);
+        let files = files.iter().filter(stays).cloned().collect();
         let mut files = self.mark_provisioned(&files, commit).await?;
         files.truncate(MAX_MARKED_SETUP_FILES);
         self.add_marks(

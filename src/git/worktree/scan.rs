@@ -5,6 +5,7 @@
 //! counts seconds: its metadata must be as the index has it, and older than the index.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -15,7 +16,7 @@ use anyhow::Result;
 use super::Worktree;
 use super::turn_files::{FileTime, changed_at};
 use crate::git::index_file::{self, IndexChild, IndexEntry, IndexFolder};
-use crate::git::paths::{PathSet, path_from};
+use crate::git::paths::{PathSet, argument_batches, path_from};
 
 /// Each thread gets about a thousand files or more. For fewer, starting it takes longer than it saves.
 const INDEX_BYTES_PER_THREAD: u64 = 100 << 10;
@@ -29,8 +30,8 @@ pub(super) struct Scan {
     pub untracked: PathSet,
     /// The tracked folders that a link has replaced. Some git commands follow it, and find the files unchanged.
     pub linked_folders: PathSet,
-    /// The entries of the touched files that git would take for untouched, as input for `update-index -z --index-info`.
-    hidden_entries: Vec<u8>,
+    /// The entries of the touched files that git would take for untouched, each as the value of a `--cacheinfo`.
+    hidden_entries: Vec<OsString>,
 }
 
 /// What a tracked file's metadata says about it.
@@ -49,8 +50,10 @@ impl Worktree {
         let scan = self.compare_with_index(hash_length).await;
         if let Some(scan) = scan.as_ref().filter(|scan| !scan.hidden_entries.is_empty()) {
             // This drops the entries' metadata. The refresh then compares their contents, and notes it anew if they are the same.
-            let git = self.case_sensitive_git(["update-index", "-z", "--index-info"]);
-            git.input(scan.hidden_entries.as_slice()).bytes().await?;
+            for batch in argument_batches(&scan.hidden_entries) {
+                let options = batch.iter().flat_map(|entry| [OsStr::new("--cacheinfo"), entry]);
+                self.case_sensitive_git(["update-index"]).args(options).bytes().await?;
+            }
             self.refresh_index().await?;
         }
         Ok(scan)
@@ -133,10 +136,11 @@ impl Scan {
 
         let (path, is_top) = (path_from(folder.path), folder.path.is_empty());
         let listing = match fs::read_dir(root.join(&path)) {
-            // The scan of the folder above reports that.
+            // The scan of a folder further up reports these.
             Err(error) if !is_top && matches!(error.kind(), NotFound | NotADirectory) => {
                 return Ok(());
             }
+            Err(_) if path.ancestors().any(|it| root.join(it).is_symlink()) => return Ok(()),
             listing => listing?,
         };
         let mut unseen: HashMap<_, _> = folder.children().collect();
@@ -168,8 +172,9 @@ impl Scan {
     }
 
     fn note_hidden(&mut self, entry: &IndexEntry) {
-        let start = format!("{:o} {}\t", entry.mode(), hex::encode(entry.hash));
-        self.hidden_entries.extend([start.as_bytes(), entry.path, b"\0"].concat());
+        let mut value = OsString::from(format!("{:o},{},", entry.mode(), hex::encode(entry.hash)));
+        value.push(OsStr::from_bytes(entry.path));
+        self.hidden_entries.push(value);
     }
 
     /// Drops what was found through a link that has replaced a tracked folder, since it is not in the worktree.

@@ -119,15 +119,16 @@ async fn a_file_that_is_no_older_than_the_index_is_not_trusted() {
 }
 
 #[tokio::test]
-async fn a_submodule_does_not_make_git_read_other_files_again() {
+async fn a_submodule_is_no_reason_to_correct_the_index() {
     let (_folder, worktree, first) = worktree_with(3).await;
     let add = worktree.git(["update-index", "--add", "--cacheinfo", "160000", first.as_str(), "m"]);
     add.bytes().await.unwrap();
     worktree.git(["checkout-index", "--index", "m"]).bytes().await.unwrap();
     date_index(&worktree, SystemTime::now() + MINUTE);
-    for _ in 0..2 {
-        assert_eq!(scan_of(&worktree).await.touched.to_bytes(), b"m\0");
-    }
+    let index_time = || worktree.state_file("index").metadata().unwrap().modified().unwrap();
+    let before = index_time();
+    assert_eq!(scan_of(&worktree).await.touched.to_bytes(), b"m\0");
+    assert_eq!(index_time(), before);
 }
 
 #[tokio::test]
