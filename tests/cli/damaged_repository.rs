@@ -56,6 +56,27 @@ fn work_that_is_pruned_while_it_is_saved_is_saved_again() {
     project.git(&["fsck", "--no-dangling"]);
 }
 
+/// A gc removes the git directory of a new worktree if it finds that before git has locked it.
+#[test]
+fn a_final_checks_worktree_that_is_pruned_while_it_is_added_is_added_again() {
+    let project = Project::new();
+    let real = project.sh("command -v git");
+    let git = format!(
+        "#!/bin/sh
+        case $* in *'worktree add'*)
+            if [ -e $NOTES/ran ] && mkdir $NOTES/pruned 2>/dev/null; then {real} gc -q; exit 128; fi
+        esac
+        exec {real} \"$@\"",
+        real = real.trim()
+    );
+    project.plan("tasks.a = { run = 'touch a $NOTES/ran', verify = 'test -e a' }");
+    project.beside("bin/git", &git).sh("chmod +x ../bin/git");
+    let path = format!("{}/bin:{}", project.top.display(), std::env::var("PATH").unwrap());
+    let mut run = project.command(BINARY);
+    project.spawn(run.args(["run", "../plan.toml", "-j1"]).env("PATH", path)).finish().expect(0);
+    assert!(project.notes.join("pruned").exists());
+}
+
 #[test]
 fn saved_work_that_has_lost_a_file_does_not_land_and_is_done_again() {
     let project = Project::new();

@@ -33,7 +33,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 
 use super::paths::{PathSet, pathspecs};
-use super::{GitCommand, ObjectDatabase, Repo, force_remove};
+use super::{GitCommand, MAX_TRIES_BESIDE_GC, ObjectDatabase, Repo, force_remove};
 use crate::folders::{create_private_dir, list_folder};
 use crate::ids::{Oid, RunId, short_hash};
 use file_marks::FileMarks;
@@ -113,8 +113,19 @@ impl Worktree {
         // Look for hooks again, because the configuration may have changed since a daemon started.
         repo.disable_configured_hooks().await?;
         let _registry = repo.lock_worktrees().await?;
-        let add = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
-        add.args([self.path.as_os_str(), commit.as_str().as_ref()]).bytes().await.map(drop)
+        let add = async || {
+            let git = repo.git(["worktree", "add", "--quiet", "--detach", "--no-checkout"]);
+            git.args([self.path.as_os_str(), commit.as_str().as_ref()]).bytes().await.map(drop)
+        };
+        // A gc removes the new git directory if it finds that before git has locked it.
+        for _ in 1..MAX_TRIES_BESIDE_GC {
+            let gc = repo.watch_gc();
+            let added = add().await;
+            if added.is_ok() || !gc.has_seen_gc() {
+                return added;
+            }
+        }
+        add().await
     }
 
     /// Opens a worktree that was made earlier. Its folder's name is unique, so its git directory has that name too.
