@@ -60,20 +60,11 @@ fn work_that_is_pruned_while_it_is_saved_is_saved_again() {
 #[test]
 fn a_final_checks_worktree_that_is_pruned_while_it_is_added_is_added_again() {
     let project = Project::new();
-    let real = project.sh("command -v git");
-    let git = format!(
-        "#!/bin/sh
-        case $* in *'worktree add'*)
-            if [ -e $NOTES/ran ] && mkdir $NOTES/pruned 2>/dev/null; then {real} gc -q; exit 128; fi
-        esac
-        exec {real} \"$@\"",
-        real = real.trim()
-    );
+    let prune_once = "case $* in *'worktree add'*)
+        if [ -e $NOTES/ran ] && mkdir $NOTES/pruned 2>/dev/null; then $real gc -q; exit 128; fi
+    esac";
     project.plan("tasks.a = { run = 'touch a $NOTES/ran', verify = 'test -e a' }");
-    project.beside("bin/git", &git).sh("chmod +x ../bin/git");
-    let path = format!("{}/bin:{}", project.top.display(), std::env::var("PATH").unwrap());
-    let mut run = project.command(BINARY);
-    project.spawn(run.args(["run", "../plan.toml", "-j1"]).env("PATH", path)).finish().expect(0);
+    project.run_with_git_wrapper(prune_once).expect(0);
     assert!(project.notes.join("pruned").exists());
 }
 

@@ -42,6 +42,16 @@ pub fn noted_turn(task: &str, when: &str, command: &str) -> String {
 }
 
 impl Project {
+    /// Runs the plan on one seat, with a `git` that first runs `script`. That finds the real git in `$real`.
+    pub fn run_with_git_wrapper(&self, script: &str) -> Output {
+        let real = self.sh("command -v git");
+        let wrapper = format!("#!/bin/sh\nreal={}\n{script}\nexec $real \"$@\"\n", real.trim());
+        self.beside("bin/git", &wrapper).sh("chmod +x ../bin/git");
+        let path = format!("{}/bin:{}", self.top.display(), std::env::var("PATH").unwrap());
+        let mut run = self.command(BINARY);
+        self.spawn(run.args(["run", "../plan.toml", "-j1"]).env("PATH", path)).finish()
+    }
+
     /// Starts the run, and waits until something in it has reached [`hold`].
     #[track_caller]
     pub fn start_and_hold(&self, flags: &[&str]) -> Running {

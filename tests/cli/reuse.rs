@@ -1,8 +1,5 @@
 //! What a run reuses to save time: git processes, files that are in place, and checks that have passed.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-
 use crate::interruptions::*;
 use crate::support::*;
 
@@ -11,16 +8,19 @@ fn chain(length: usize) -> String {
     "[tasks.t0]\nprompt = 'Go.'\n".to_owned() + &(1..length).map(link).collect::<String>()
 }
 
+/// Five command tasks that must each change a file, one after the other.
+fn command_chain(command: impl Fn(usize) -> String) -> String {
+    let link = |n: usize| {
+        let needs = if n == 0 { "[]".into() } else { format!("'t{}'", n - 1) };
+        format!("[tasks.t{n}]\nrun = '{}'\nchanges = 'required'\nneeds = {needs}\n", command(n))
+    };
+    (0..5).map(link).collect()
+}
+
 /// How many git processes a run of `plan` starts.
 fn git_processes(plan: &str) -> usize {
     let project = Project::new();
-    let real = project.sh("command -v git");
-    let counter = format!("#!/bin/sh\necho >> $NOTES/gits\nexec {} \"$@\"\n", real.trim());
-    project.plan(plan).script(WRITE_OWN_FILE).beside("bin/git", &counter);
-    fs::set_permissions(project.top.join("bin/git"), fs::Permissions::from_mode(0o755)).unwrap();
-    let path = format!("{}/bin:{}", project.top.display(), std::env::var("PATH").unwrap());
-    let mut run = project.command(BINARY);
-    project.spawn(run.args(["run", "../plan.toml", "-j1"]).env("PATH", path)).finish().expect(0);
+    project.plan(plan).script(WRITE_OWN_FILE).run_with_git_wrapper("echo >> $NOTES/gits").expect(0);
     project.note("gits").len()
 }
 
@@ -42,12 +42,8 @@ fn an_edit_that_keeps_a_files_size_and_time_lands_with_its_own_task() {
         let project = Project::new();
         let (key, value) = setting.split_once('=').unwrap();
         project.git(&["config", key, value]);
-        let edit = |n: usize| {
-            let needs = if n == 0 { "[]".into() } else { format!("'t{}'", n - 1) };
-            let command = format!("echo {n} > a; touch -t 202001010000 a");
-            format!("[tasks.t{n}]\nrun = '{command}'\nchanges = 'required'\nneeds = {needs}\n")
-        };
-        project.plan(&(0..5).map(edit).collect::<String>()).run(&["-j1"]).expect(0);
+        let plan = command_chain(|n| format!("echo {n} > a; touch -t 202001010000 a"));
+        project.plan(&plan).run(&["-j1"]).expect(0);
         assert_eq!(
             (project.landed_tasks().len(), project.landed("a")),
             (5, "4".into()),
@@ -73,12 +69,8 @@ fn what_setup_does_to_the_metadata_of_a_tracked_file_stays() {
 #[test]
 fn a_file_from_1970_hides_no_edit() {
     let project = Project::new();
-    let edit = |n: usize| {
-        let needs = if n == 0 { "[]".into() } else { format!("'t{}'", n - 1) };
-        let command = format!("echo {n} | tee a >b; touch -d 1970-01-01T00:00:00Z b");
-        format!("[tasks.t{n}]\nrun = '{command}'\nneeds = {needs}\n")
-    };
-    project.plan(&(0..5).map(edit).collect::<String>()).run(&["-j1"]).expect(0);
+    let plan = command_chain(|n| format!("echo {n} | tee a >b; touch -d 1970-01-01T00:00:00Z b"));
+    project.plan(&plan).run(&["-j1"]).expect(0);
     let changed = project.git(&["log", "--format=", "--name-only", "main..orchestrate/r"]);
     assert_eq!(changed, ["a\nb"; 5].join("\n"));
 }
